@@ -1,0 +1,3 @@
+from kpatch_lab.cli import main
+
+main()

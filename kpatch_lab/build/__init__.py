@@ -1,0 +1,1 @@
+"""Configures and builds kernels and guest programs, and stores what was built."""

@@ -1,0 +1,32 @@
+"""What passes between the lab and the pytest process that runs a series' checks."""
+
+from pathlib import Path
+
+from kpatch_lab.core.data import Record
+from kpatch_lab.core.settings import GuestSettings
+from kpatch_lab.verdict.observation import Check, Observation
+
+
+class Target(Record):
+    """The kernel that checks run on."""
+
+    cache: Path
+    kernel: Path
+    headers: Path
+    settings: GuestSettings
+    logs: Path | None = None
+
+
+class Plan(Record):
+    arch: str
+    fixtures: tuple[Path, ...]
+    target: Target | None = None  # None while checks are only listed
+    selected: tuple[str, ...] | None = None
+
+
+class Message(Record):
+    """One line from the plugin."""
+
+    collected: tuple[Check, ...] | None = None
+    observed: Observation | None = None
+    bad_input: str | None = None

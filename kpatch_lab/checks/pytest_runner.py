@@ -1,0 +1,111 @@
+"""Runs a series' checks in a pytest of their own, so that their modules leak nowhere."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kpatch_lab.checks.plan import Message, Plan, Target
+from kpatch_lab.core import events, process
+from kpatch_lab.core.errors import InputError
+from kpatch_lab.verdict.observation import Check, Observation, Status
+
+_NOT_INHERITED = ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTHONOPTIMIZE")
+_ARGUMENTS = (
+    *("-p", "kpatch_lab.pytest_plugin", "-p", "no:cacheprovider", "--color=no", "--tb=short", "-v"),
+    # A misspelt `proves`, or a check that returns its result, would pass without a word.
+    *("--strict-markers", "-W", "error::pytest.PytestReturnNotNoneWarning"),
+)
+# Unlike `-m pytest`, this keeps the checks' folder from shadowing the modules that pytest needs.
+_LAUNCHER = (
+    "import sys; sys.path[:] = filter(None, sys.path); sys.dont_write_bytecode = True; "
+    "import pytest; sys.exit(pytest.main())"
+)
+_PYTEST_FOUND_NOTHING = 5
+
+
+@dataclass(frozen=True)
+class Suite:
+    paths: tuple[Path, ...]
+    fixtures: tuple[Path, ...]
+    arch: str
+
+    def collect(self) -> tuple[Check, ...]:
+        """The checks for this architecture. A broken check file is refused before any build."""
+        messages: list[Message] = []
+        plan = Plan(arch=self.arch, fixtures=self.fixtures)
+        status, output = self._pytest(plan, ["--collect-only", "-qq"], messages.append)
+        problems = [message.bad_input for message in messages if message.bad_input]
+        if problems or status not in (0, _PYTEST_FOUND_NOTHING):
+            raise InputError("The checks cannot be loaded:\n" + ("\n".join(problems) or output))
+        checks = tuple(check for message in messages for check in message.collected or ())
+        if not checks:
+            where = ", ".join(map(str, self.paths))
+            raise InputError(f"There is no check for {self.arch} (a function test_*) in {where}.")
+        return checks
+
+    def run(
+        self, checks: Sequence[Check], target: Target, repeat: int, title: str
+    ) -> dict[str, list[Observation]]:
+        """`repeat` observations of each check. One that pytest did not finish is an error."""
+        runs: dict[str, list[Observation]] = {check.id: [] for check in checks}
+        plan = Plan(arch=self.arch, fixtures=self.fixtures, target=target, selected=tuple(runs))
+        with events.stage("check", f"check {title}") as stage:
+
+            def record(message: Message) -> None:
+                if message.observed and message.observed.id in runs:
+                    runs[message.observed.id].append(message.observed)
+                stage.progress(sum(map(len, runs.values())), len(runs) * repeat, "checks")
+
+            for rounds in range(1, repeat + 1):
+                status, output = self._pytest(plan, [], record)
+                if target.logs:
+                    with (target.logs / "pytest.log").open("a", encoding="utf-8") as log:
+                        log.write(output)
+                for check_id, observed in runs.items():
+                    if len(observed) != rounds:
+                        observed[rounds - 1 :] = [_unfinished(check_id, status, output)]
+        return runs
+
+    def _pytest(
+        self, plan: Plan, arguments: list[str], on_message: Callable[[Message], None]
+    ) -> tuple[int, str]:
+        root = os.path.commonpath([path if path.is_dir() else path.parent for path in self.paths])
+        env = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+        env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "100"}
+        reading, writing = os.pipe()
+        with (
+            open(reading, "rb") as messages,
+            open(writing, "wb") as their_end,
+            tempfile.TemporaryFile() as plan_file,
+            tempfile.TemporaryFile() as output,
+        ):
+            plan_file.write(plan.model_dump_json().encode())
+            plan_file.seek(0)
+            descriptors = (plan_file.fileno(), writing)
+            argv = [
+                *(sys.executable, "-c", _LAUNCHER, *_ARGUMENTS, *arguments),
+                *("-c", os.devnull, f"--rootdir={root}", f"--confcutdir={root}"),
+                "--kpatch-lab-channel={},{}".format(*descriptors),
+                *map(str, self.paths),
+            ]
+            with process.started(
+                argv, cwd=Path(root), env=env, stdout=output, pass_fds=descriptors
+            ) as pytest:
+                their_end.close()
+                for line in messages:
+                    if line.endswith(b"\n"):
+                        on_message(Message.model_validate_json(line))
+            output.seek(0)
+            return pytest.returncode, output.read().decode(errors="replace")
+
+
+def _unfinished(check_id: str, status: int, output: str) -> Observation:
+    return Observation(
+        id=check_id,
+        status=Status.ERROR,
+        message=f"pytest ended with status {status} and without a result for this check",
+        detail="\n".join(output.splitlines()[-20:]),
+    )

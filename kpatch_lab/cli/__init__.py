@@ -1,0 +1,23 @@
+"""The kpatch-lab command: arguments in, events and reports out.
+
+Each command imports its stages when it runs, so that `--help` stays quick.
+"""
+
+import click
+
+from kpatch_lab import __version__
+from kpatch_lab.cli.doctor import doctor
+from kpatch_lab.cli.guests import exec_command, inspect, shell
+from kpatch_lab.cli.run import run
+
+
+@click.group(
+    commands=[run, exec_command, shell, inspect, doctor],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="kpatch-lab")
+def main() -> None:
+    """Take a Linux kernel patch series to a verdict.
+
+    Exit status: 0 pass, 1 the series is at fault, 2 bad input, 3 inconclusive.
+    """

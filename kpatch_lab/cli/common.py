@@ -1,0 +1,86 @@
+"""Options that commands share, and how a command ends."""
+
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+from kpatch_lab.core.errors import ExitStatus, GuestTimeout, InputError, KpatchLabError
+from kpatch_lab.report.text import printable
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def _finite(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not (math.isfinite(value) and 0 < value <= 1e7):
+        raise click.BadParameter("it must be a number of seconds above 0")
+    return value
+
+
+_KERNEL_OPTIONS = (
+    click.option(
+        "--base",
+        metavar="VERSION|REF",
+        help="Kernel version: 6.12 is the newest 6.12.y at hand; 6.12.122 and v6.12 are exact. "
+        "With --tree, a git ref.",
+    ),
+    click.option(
+        "--tree",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        help="Take the base from this git repository, which is only read.",
+    ),
+    click.option("--arch", metavar="ARCH", multiple=True, help="Guest architecture."),
+    click.option(
+        "--config",
+        metavar="FILE|CONFIG_X=y",
+        multiple=True,
+        help="Add a fragment or one option; every option must survive. May be repeated.",
+    ),
+    click.option("--image", metavar="NAME", help="Guest user space.  [default: busybox]"),
+    click.option(
+        "--timeout",
+        type=float,
+        callback=_finite,
+        metavar="SECONDS",
+        help="Limit for each command in the guest.  [default: 30; 120 under emulation]",
+    ),
+)
+
+
+def kernel_options(command: F) -> F:
+    """Adds the fields of `workflows.options.Options`."""
+    for option in reversed(_KERNEL_OPTIONS):
+        command = option(command)
+    return command
+
+
+@contextmanager
+def exit_statuses(*, passes_on_a_status: bool = False) -> Iterator[None]:
+    """Turn a failure into its message and status.
+
+    A command that passes on the status of something else keeps its own failures at 124 and 125.
+    """
+    try:
+        yield
+        return
+    except KeyboardInterrupt:
+        click.echo("kpatch-lab: interrupted", err=True)
+        sys.exit(ExitStatus.INTERRUPTED)
+    except Exception as error:
+        if os.environ.get("KPATCH_LAB_DEBUG"):
+            raise
+        # Python's own status for an uncaught exception is 1, which would blame the series.
+        status = error.status if isinstance(error, KpatchLabError) else ExitStatus.INCONCLUSIVE
+        if passes_on_a_status and not isinstance(error, InputError):
+            timed_out = isinstance(error, GuestTimeout)
+            status = ExitStatus.EXEC_TIMEOUT if timed_out else ExitStatus.EXEC_FAULT
+        message = str(error)
+        if not isinstance(error, KpatchLabError | OSError):
+            message = f"internal error: {error!r}. KPATCH_LAB_DEBUG=1 shows where."
+    click.echo(f"kpatch-lab: {printable(message)}", err=True)
+    sys.exit(status)

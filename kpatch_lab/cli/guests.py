@@ -1,0 +1,110 @@
+"""kpatch-lab exec, shell and inspect"""
+
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kpatch_lab.cli.common import exit_statuses, kernel_options
+
+if TYPE_CHECKING:
+    from kpatch_lab.guest.guest import Guest
+
+_kernel_side = click.option(
+    "--kernel-side",
+    type=click.Choice(["base", "patched"]),
+    default="patched",
+    help="Which of the series' kernels to boot.  [default: patched]",
+)
+
+
+class _WithGuestCommand(click.Command):
+    """click drops the `--`, which is all that parts the series from the command."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        command = args[end + 1 :]
+        rest = super().parse_args(ctx, args[:end])
+        if not command and not ctx.resilient_parsing:
+            ctx.fail("Give the command after `--`, as in: kpatch-lab exec -- uname -r")
+        ctx.params["command"] = command
+        return rest
+
+
+@contextmanager
+def _guest(inputs: tuple[str, ...], kernel_side: str, **options: Any) -> Iterator["Guest"]:
+    from kpatch_lab.cli.progress import showing_progress
+    from kpatch_lab.series.model import Series
+    from kpatch_lab.series.reader import read_series
+    from kpatch_lab.workflows.options import Options
+    from kpatch_lab.workflows.single import running_guest
+
+    series = read_series(inputs) if inputs else Series("no series")
+    with showing_progress(), running_guest(series, Options(**options), kernel_side) as guest:
+        yield guest
+
+
+@click.command("exec", cls=_WithGuestCommand)
+@click.argument("series", nargs=-1, metavar="[SERIES]... -- COMMAND...")
+@kernel_options
+@_kernel_side
+def exec_command(series: tuple[str, ...], command: list[str], **options: Any) -> None:
+    """Run a command in a guest, and end with its status.
+
+    One word is a script for the guest's sh; several reach the guest exactly as they are.
+    Status 124 is a timeout, and 125 a crash of the guest or a fault of the lab.
+    """
+    script = command[0] if len(command) == 1 else shlex.join(command)
+    with exit_statuses(passes_on_a_status=True):
+        from kpatch_lab.cli.relay import run_on_pipes
+
+        with _guest(series, **options) as guest:
+            status = run_on_pipes(guest, script)
+    sys.exit(status)
+
+
+@click.command()
+@click.argument("series", nargs=-1)
+@kernel_options
+@_kernel_side
+def shell(series: tuple[str, ...], **options: Any) -> None:
+    """Open a root shell in a guest. Ctrl-] leaves one that no longer answers."""
+    with exit_statuses(passes_on_a_status=True):
+        from kpatch_lab.cli.relay import run_on_pipes, run_on_terminal
+
+        with _guest(series, **options) as guest:
+            if options["timeout"] is None:
+                guest.default_timeout = None
+            status = run_on_terminal(guest) if sys.stdin.isatty() else run_on_pipes(guest, "sh")
+    sys.exit(status)
+
+
+@click.command()
+@click.argument("series", nargs=-1, metavar="[SERIES]... [SCRIPT.py]")
+@kernel_options
+@_kernel_side
+@click.option("-e", "code", metavar="CODE", help="Run this Python code instead of a prompt.")
+def inspect(series: tuple[str, ...], code: str | None, **options: Any) -> None:
+    """Look into a live guest with drgn: at a prompt, with -e, or with a script.
+
+    `prog`, drgn's helpers and `guest` are at hand. Status 1 means that the code raised.
+    """
+    script = Path(series[-1]) if series and series[-1].endswith(".py") else None
+    if script and code is not None:
+        raise click.UsageError("Give either -e or a script.")
+    with exit_statuses():
+        from kpatch_lab.cli.drgn_session import compiled, inspect_guest
+        from kpatch_lab.core.data import read_text
+
+        if script:
+            series, code = series[:-1], read_text(script)
+        elif code is None and not sys.stdin.isatty():
+            code = sys.stdin.read()
+        program = None if code is None else compiled(code, str(script or "<code>"))
+        with _guest(series, **options) as guest:
+            status = inspect_guest(guest, program)
+    sys.exit(status)

@@ -1,0 +1,1 @@
+"""What every stage needs: errors, events, the cache, architectures, locks and processes."""

@@ -1,0 +1,81 @@
+"""Fetches distribution packages without root, through the mirror that the host already uses."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from kpatch_lab.core import process
+from kpatch_lab.core.cache import Cache, digest
+from kpatch_lab.core.errors import LabError
+from kpatch_lab.core.locks import locked
+
+
+class PackageUnavailable(LabError):
+    """apt could not supply the package; the message says why."""
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    architecture: str | None = None
+    version: str | None = None  # upstream's version, without the packaging revision
+
+
+def unpack_package(cache: Cache, package: Package, into: Path) -> None:
+    """Download the package, with apt checking its signature, and unpack it in `into`."""
+    if not (shutil.which("apt-get") and shutil.which("dpkg-deb")):
+        raise PackageUnavailable("this host has no apt")
+    into.mkdir(parents=True, exist_ok=True)
+    try:
+        _download(package, [], into)
+    except PackageUnavailable:
+        # The host's lists may be absent, stale or of another architecture: keep our own.
+        state = cache.root / "apt" / digest(package.architecture or "")
+        with locked(state / "lock", "the package lists"):
+            options = _private_state(state, package.architecture)
+            # One unreachable source need not matter; the download says if it did.
+            _apt(["apt-get", *options, "update"], into)
+            _download(package, options, into)
+    (archive,) = into.glob("*.deb")
+    process.output(["dpkg-deb", "--extract", archive, into])
+    archive.unlink()
+
+
+def _private_state(state: Path, architecture: str | None) -> list[str]:
+    for folder in ("lists/partial", "cache/archives/partial"):
+        (state / folder).mkdir(parents=True, exist_ok=True)
+    (state / "status").touch()
+    # The host's hooks would act on the host's own state, and need root to do so.
+    hooks = ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success")
+    (state / "apt.conf").write_text("".join(f"#clear APT::Update::{hook};\n" for hook in hooks))
+    settings = {
+        "Dir::State::Lists": state / "lists",
+        "Dir::State::status": state / "status",
+        "Dir::Cache": state / "cache",
+        "Acquire::Languages": "none",
+        "Acquire::Retries": "2",
+    }
+    if architecture:
+        settings |= {"APT::Architecture": architecture, "APT::Architectures": architecture}
+    return ["-c", str(state / "apt.conf"), *(f"-o{key}={value}" for key, value in settings.items())]
+
+
+def _download(package: Package, options: list[str], into: Path) -> None:
+    name = f"{package.name}:{package.architecture}" if package.architecture else package.name
+    _, listing = _apt(["apt-cache", *options, "madison", name], into)
+    rows = [[cell.strip() for cell in line.split("|")] for line in listing.splitlines()]
+    versions = [row[1] for row in rows if len(row) == 3 and row[0] in (name, package.name)]
+    if not versions:
+        raise PackageUnavailable(f"apt's sources have no package {name}")
+    matching = [found for found in versions if package.version in (None, found.split("-")[0])]
+    if not matching:
+        raise PackageUnavailable(f"apt's sources have {name} only as {', '.join(versions)}")
+    succeeded, said = _apt(["apt-get", *options, "download", f"{name}={matching[0]}"], into)
+    if not succeeded:
+        raise PackageUnavailable(f"apt-get download failed: {said.strip()}")
+
+
+def _apt(argv: list[str], cwd: Path) -> tuple[bool, str]:
+    done = process.run(argv, cwd=cwd, env={**os.environ, "LC_ALL": "C"})
+    return (False, done.stderr) if done.returncode else (True, done.stdout)

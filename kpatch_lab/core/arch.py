@@ -1,0 +1,49 @@
+"""Architectures, each read from one file in vmimages/arch."""
+
+import platform
+from functools import cache
+
+from kpatch_lab.core.data import VMIMAGES, Record, read_toml
+from kpatch_lab.core.errors import InputError, suggestion
+
+DEFAULT_ARCH = "x86_64"
+
+
+class QemuTarget(Record):
+    program: str
+    package: str
+    machine: str
+    cpu: str
+    serial_device: str
+    vmcoreinfo_device: bool
+    cmdline: str
+
+
+class Arch(Record):
+    name: str = ""
+    kernel_arch: str
+    triplet: str
+    debian_arch: str
+    host_machines: tuple[str, ...]
+    kvm_cpu_flags: tuple[str, ...] = ()
+    image: str
+    config: str
+    qemu: QemuTarget
+
+    @property
+    def is_native(self) -> bool:
+        return platform.machine() in self.host_machines
+
+
+def arch_names() -> list[str]:
+    return sorted(path.stem for path in (VMIMAGES / "arch").glob("*.toml"))
+
+
+@cache
+def load_arch(name: str) -> Arch:
+    known = arch_names()
+    if name not in known:
+        raise InputError(
+            f"Unknown architecture {name!r}; there are {', '.join(known)}.{suggestion(name, known)}"
+        )
+    return read_toml(VMIMAGES / "arch" / f"{name}.toml", Arch).model_copy(update={"name": name})

@@ -1,0 +1,99 @@
+"""The cache folder, and entries in it that are either whole or absent."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from kpatch_lab.core.errors import LabError
+from kpatch_lab.core.locks import locked
+
+FORMAT = "1"
+_SEAL = ".sizes.json"
+
+
+def digest(*parts: str | bytes) -> str:
+    """A short key for the parts, in which their boundaries count."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        data = part if isinstance(part, bytes) else part.encode(errors="surrogateescape")
+        hasher.update(b"%d:" % len(data) + data)
+    return hasher.hexdigest()[:24]
+
+
+def file_sha256(path: Path) -> str:
+    hasher = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            hasher.update(block)
+    return hasher.hexdigest()
+
+
+def write_atomically(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Path
+
+    @classmethod
+    def open(cls, root: Path | None = None) -> "Cache":
+        """Open `root`, else $KPATCH_LAB_CACHE, else the user's cache folder."""
+        chosen = root or os.environ.get("KPATCH_LAB_CACHE") or user_cache_path("kpatch-lab")
+        root = Path(chosen).expanduser().resolve()
+        stamp = root / "format"
+        try:
+            if not stamp.exists():
+                write_atomically(stamp, FORMAT + "\n")
+            found = stamp.read_text(errors="replace").strip()
+        except OSError as error:
+            raise LabError(
+                f"Cannot use {root} as the cache: {error.strerror}. KPATCH_LAB_CACHE moves it."
+            ) from error
+        if found != FORMAT:
+            raise LabError(
+                f"The cache at {root} has format {found!r}, and this release knows only {FORMAT}. "
+                "It was left alone; set KPATCH_LAB_CACHE to another folder."
+            )
+        return cls(root)
+
+    def find(self, kind: str, key: str) -> Path | None:
+        """The entry's folder, if it was finished and no file in it has been cut short since."""
+        folder = self.root / kind / key
+        try:
+            sizes = json.loads((folder / _SEAL).read_text())
+            whole = all((folder / name).stat().st_size == size for name, size in sizes.items())
+        except (OSError, ValueError):
+            return None
+        return folder if whole else None
+
+    def entry(self, kind: str, key: str, fill: Callable[[Path], object]) -> Path:
+        """The entry's folder. If it is missing, one process has `fill` write it."""
+        if found := self.find(kind, key):
+            return found
+        folder = self.root / kind / key
+        with locked(self.root / "locks" / f"{kind}-{key}", f"the same entry of {kind}/"):
+            if self.find(kind, key):
+                return folder
+            partial = folder.with_name(f"{key}.partial")
+            for leftover in (folder, partial):
+                shutil.rmtree(leftover, ignore_errors=True)
+            partial.mkdir(parents=True)
+            try:
+                fill(partial)
+                files = (path for path in partial.rglob("*") if path.is_file())
+                sizes = {str(path.relative_to(partial)): path.stat().st_size for path in files}
+                (partial / _SEAL).write_text(json.dumps(sizes))
+                partial.rename(folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+        return folder

@@ -1,0 +1,81 @@
+"""Stages announce their progress here; whoever shows or records it subscribes."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+
+@dataclass(eq=False)
+class Stage:
+    """A piece of work. `name` is its kind (source, build, boot...), `title` is for people."""
+
+    name: str
+    title: str
+    outcome: str = ""
+
+    def progress(self, done: int, expected: int, unit: str) -> None:
+        _emit(Progress(self, done, expected, unit))
+
+
+@dataclass(frozen=True)
+class Started:
+    stage: Stage
+
+
+@dataclass(frozen=True)
+class Progress:
+    stage: Stage
+    done: int
+    expected: int
+    unit: str
+
+
+@dataclass(frozen=True)
+class Finished:
+    stage: Stage
+    seconds: float
+    completed: bool
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+
+Event = Started | Progress | Finished | Note
+Listener = Callable[[Event], None]
+
+_listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
+
+
+def _emit(event: Event) -> None:
+    for listener in _listeners.get():
+        listener(event)
+
+
+@contextmanager
+def subscribed(listener: Listener) -> Iterator[None]:
+    token = _listeners.set((*_listeners.get(), listener))
+    try:
+        yield
+    finally:
+        _listeners.reset(token)
+
+
+@contextmanager
+def stage(name: str, title: str) -> Iterator[Stage]:
+    current = Stage(name, title)
+    started = time.monotonic()
+    completed = False
+    _emit(Started(current))
+    try:
+        yield current
+        completed = True
+    finally:
+        _emit(Finished(current, time.monotonic() - started, completed))
+
+
+def note(text: str) -> None:
+    _emit(Note(text))

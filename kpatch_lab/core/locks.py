@@ -1,0 +1,25 @@
+"""File locks that child processes can inherit.
+
+A build's lock must last as long as any of its processes, even where the lab was killed. That
+takes the lock's descriptor, which locking libraries keep to themselves.
+"""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kpatch_lab.core import events
+
+
+@contextmanager
+def locked(path: Path, what: str) -> Iterator[int]:
+    """Hold the lock at `path`, waiting for it if need be, and yield its descriptor."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            with events.stage("wait", f"wait for another run that is using {what}"):
+                fcntl.flock(file, fcntl.LOCK_EX)
+        yield file.fileno()

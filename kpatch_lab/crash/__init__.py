@@ -1,0 +1,1 @@
+"""Finds what went wrong in a kernel's console text."""

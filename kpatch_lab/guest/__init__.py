@@ -1,0 +1,1 @@
+"""Runs a kernel in QEMU: its console, the agent, images and snapshots."""

@@ -1,0 +1,54 @@
+"""KVM where it really works, otherwise emulation."""
+
+import fcntl
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from kpatch_lab.core.arch import Arch
+
+KVM_DEVICE = Path("/dev/kvm")
+CPUINFO = Path("/proc/cpuinfo")
+_KVM_CREATE_VM = 0xAE01
+_EMULATION_TIMEOUT_SCALE = 4
+
+
+@dataclass(frozen=True)
+class Accelerator:
+    name: str  # as QEMU calls it
+    why_no_kvm: str = ""
+
+    @property
+    def timeout_scale(self) -> int:
+        return 1 if self.name == "kvm" else _EMULATION_TIMEOUT_SCALE
+
+    def __str__(self) -> str:
+        if self.name == "kvm":
+            return "Guests run with KVM."
+        return (
+            f"Guests are emulated, since {self.why_no_kvm}. "
+            f"They are slower, so timeouts are {self.timeout_scale} times as long."
+        )
+
+
+def choose_accelerator(arch: Arch) -> Accelerator:
+    if os.environ.get("KPATCH_LAB_NO_KVM"):
+        return Accelerator("tcg", "KPATCH_LAB_NO_KVM is set")
+    if not arch.is_native:
+        return Accelerator("tcg", f"this host is not {arch.name}")
+    try:
+        # In a container the node may exist, and even open, and still be of no use.
+        with KVM_DEVICE.open("r+b", buffering=0) as kvm:
+            os.close(fcntl.ioctl(kvm, _KVM_CREATE_VM, 0))
+    except OSError as error:
+        return Accelerator("tcg", f"{KVM_DEVICE} cannot be used ({error.strerror})")
+    # Some hosts offer a KVM that is itself software, and cannot run an ordinary kernel.
+    if arch.kvm_cpu_flags and host_cpu_flags().isdisjoint(arch.kvm_cpu_flags):
+        return Accelerator("tcg", "this host's CPU offers no hardware virtualisation")
+    return Accelerator("kvm")
+
+
+def host_cpu_flags() -> set[str]:
+    flags = re.search(r"^(?:flags|Features)\s*:(.*)", CPUINFO.read_text(), re.M)
+    return set(flags[1].split()) if flags else set()

@@ -1,0 +1,141 @@
+"""The host's end of the channel to vmimages/agent/agent.c, which describes the frames."""
+
+import itertools
+import os
+import queue
+import socket
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from kpatch_lab.core.errors import LabError
+from kpatch_lab.guest.watch import Watch
+
+OUTPUT_LIMIT = 64 << 20
+_HEADER = struct.Struct(">III")
+_LONGEST_FRAME = 1 << 16
+
+Sink = Callable[[bytes], None]
+
+
+class Frame(IntEnum):
+    RUN = 1
+    RUN_ON_TTY = 2
+    PUT = 3
+    GET = 4
+    SETTLE = 5
+    INPUT = 6
+    SIGNAL = 7
+    RESIZE = 8
+    HELLO = 64
+    STARTED = 65
+    STDOUT = 66
+    STDERR = 67
+    CONSUMED = 68
+    EXITED = 69
+    REFUSED = 70
+
+
+@dataclass
+class Job:
+    """What the agent has said of one job. Output is kept unless `sinks` takes it."""
+
+    id: int
+    sinks: tuple[Sink, Sink] | None = None
+    pid: int = 0
+    refusal: str = ""
+    returncode: int | None = None
+    input_consumed: bool = True
+    stdout: bytearray = field(default_factory=bytearray)
+    stderr: bytearray = field(default_factory=bytearray)
+
+
+class Agent:
+    """Reads and writes in threads, so that a guest that hangs can block only a timed wait."""
+
+    def __init__(self, connection: socket.socket, watch: Watch) -> None:
+        self.greeted = False
+        self._connection = connection
+        self._watch = watch
+        self._jobs: dict[int, Job] = {}
+        self._ids = itertools.count(1)
+        self._outgoing: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._threads = [
+            threading.Thread(target=work, daemon=True) for work in (self._read, self._write)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def close(self) -> None:
+        self._outgoing.put(b"")
+        with suppress(OSError):
+            self._connection.shutdown(socket.SHUT_RDWR)
+        for thread in self._threads:
+            thread.join(1)  # a sink may be stuck on a full pipe
+
+    def start(
+        self,
+        kind: Frame,
+        arguments: Sequence[str],
+        timeout: float | None,
+        sinks: tuple[Sink, Sink] | None = None,
+    ) -> Job:
+        words = [os.fsencode(argument) for argument in arguments]
+        if not words or any(b"\0" in word for word in words):
+            raise ValueError("a guest command needs at least one word, and cannot hold a NUL")
+        job = Job(next(self._ids), sinks)
+        self._jobs[job.id] = job
+        self.send(kind, job, b"".join(word + b"\0" for word in words))
+        self._watch.wait(lambda: job.pid or job.refusal, timeout, "the guest to answer")
+        if job.refusal:
+            raise self._watch.fault(LabError(f"The agent could not start a job: {job.refusal}"))
+        return job
+
+    def send(self, kind: Frame, job: Job, payload: bytes = b"") -> None:
+        self._outgoing.put(_HEADER.pack(kind, job.id, len(payload)) + payload)
+
+    def _write(self) -> None:
+        with suppress(OSError):  # QEMU has gone, which the watch learns from the console
+            while frame := self._outgoing.get():
+                self._connection.sendall(frame)
+
+    def _read(self) -> None:
+        with suppress(OSError), self._connection.makefile("rb") as stream:
+            while len(header := stream.read(_HEADER.size)) == _HEADER.size:
+                kind, job_id, length = _HEADER.unpack(header)
+                job = self._jobs.get(job_id)
+                if length > _LONGEST_FRAME or not (job or kind == Frame.HELLO):
+                    self._watch.lab_stopped("The agent sent a damaged frame.")
+                    return
+                payload = stream.read(length)
+                if len(payload) < length:
+                    return
+                if job and job.sinks and kind in (Frame.STDOUT, Frame.STDERR):
+                    job.sinks[kind == Frame.STDERR](payload)
+                    continue
+                with self._watch.changed:
+                    self.greeted = True
+                    if job:
+                        self._update(job, kind, payload)
+                    self._watch.changed.notify_all()
+
+    def _update(self, job: Job, kind: int, payload: bytes) -> None:
+        if kind in (Frame.STDOUT, Frame.STDERR):
+            if len(job.stdout) + len(job.stderr) > OUTPUT_LIMIT:
+                self._watch.lab_stopped(f"A guest command wrote over {OUTPUT_LIMIT >> 20} MiB.")
+            else:
+                (job.stdout if kind == Frame.STDOUT else job.stderr).extend(payload)
+        elif kind == Frame.STARTED:
+            job.pid = int.from_bytes(payload, "big")
+        elif kind == Frame.CONSUMED:
+            job.input_consumed = True
+        elif kind == Frame.EXITED:
+            job.returncode = os.waitstatus_to_exitcode(int.from_bytes(payload, "big"))
+            del self._jobs[job.id]
+        elif kind == Frame.REFUSED:
+            job.refusal = payload.decode(errors="replace")
+        else:
+            self._watch.lab_stopped("The agent sent a damaged frame.")

@@ -1,0 +1,47 @@
+"""Writes the "newc" cpio format of an initramfs. Owners and devices need no root this way."""
+
+import stat
+from pathlib import PurePosixPath
+from typing import BinaryIO
+
+
+class CpioWriter:
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self._names = {"."}
+
+    def directory(self, name: str) -> None:
+        if name not in self._names:
+            self._add(name, stat.S_IFDIR | 0o755)
+
+    def file(self, name: str, data: bytes, mode: int = 0o644) -> None:
+        self._add(name, stat.S_IFREG | mode, data)
+
+    def character_device(self, name: str, major: int, minor: int) -> None:
+        self._add(name, stat.S_IFCHR | 0o600, device=(major, minor))
+
+    def finish(self) -> None:
+        self._add("TRAILER!!!", 0)
+
+    def _add(
+        self, name: str, mode: int, data: bytes = b"", device: tuple[int, int] = (0, 0)
+    ) -> None:
+        self.directory(str(PurePosixPath(name).parent))
+        self._names.add(name)
+        encoded = name.encode() + b"\0"
+        inode, owner, links, mtime, checksum = len(self._names), (0, 0), 1, 0, 0
+        fields = (
+            inode,
+            mode,
+            *owner,
+            links,
+            mtime,
+            len(data),
+            0,
+            0,
+            *device,
+            len(encoded),
+            checksum,
+        )
+        for part in (b"070701" + b"".join(b"%08X" % field for field in fields) + encoded, data):
+            self._stream.write(part + b"\0" * (-len(part) % 4))

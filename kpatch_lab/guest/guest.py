@@ -1,0 +1,183 @@
+"""A running guest, as checks and commands use it."""
+
+import os
+import re
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import CompletedProcess
+from typing import Any
+
+from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.core.errors import GuestCrashed, LabError
+from kpatch_lab.guest.agent import Agent, Frame, Sink
+from kpatch_lab.guest.machine import Machine
+from kpatch_lab.guest.process import Command, GuestProcess
+
+_SETTLE_TIMEOUT = 15
+
+WorkloadCompiler = Callable[[str | Path, Sequence[str]], Path]
+
+
+@dataclass(frozen=True)
+class Health:
+    """What the kernel says of itself once it has settled."""
+
+    taint: int
+    lockdep_off: bool
+
+    @property
+    def detectors_off(self) -> tuple[str, ...]:
+        return ("lockdep",) if self.lockdep_off else ()
+
+
+class Guest:
+    def __init__(self, kernel: Kernel, machine: Machine, agent: Agent, scale: int) -> None:
+        self.kernel = kernel
+        self.machine = machine
+        self.default_timeout: float | None = None
+        self.compile_workload: WorkloadCompiler | None = None
+        self.after_command: list[Callable[[], None]] = []
+        self._agent = agent
+        self._watch = machine.watch
+        self._scale = scale
+        self._paused = False
+        self._workloads: set[str] = set()
+
+    @property
+    def arch(self) -> str:
+        return self.kernel.arch.name
+
+    @property
+    def console(self) -> str:
+        """What the kernel has printed since this guest was restored."""
+        return self._watch.console
+
+    def run(
+        self,
+        command: Command,
+        *,
+        input: str | bytes | None = None,
+        timeout: float | None = None,
+        text: bool = True,
+        check: bool = False,
+    ) -> "CompletedProcess[Any]":
+        """Run a string in the guest's `sh`, or a list as it is, and wait for it."""
+        process = self.start(command, text=text)
+        process.write(input or b"", timeout)
+        process.close_stdin()
+        done = process.wait(timeout)
+        for hook in self.after_command:
+            hook()
+        if check and done.returncode:
+            raise process.failure("ended")
+        return done
+
+    def start(self, command: Command, *, text: bool = True) -> GuestProcess:
+        """Start a command in the background."""
+        return self._start(Frame.RUN, command, text=text)
+
+    def stream(self, command: Command, sinks: tuple[Sink, Sink], tty: bool) -> GuestProcess:
+        """Start a command whose output goes to `sinks` as it comes."""
+        return self._start(Frame.RUN_ON_TTY if tty else Frame.RUN, command, sinks=sinks)
+
+    def put(self, content: bytes | Path, path: str, mode: int = 0o644) -> None:
+        """Write bytes, or a host file's content, to `path` in the guest."""
+        if isinstance(content, str):
+            raise TypeError("put() takes bytes or a pathlib.Path; a str could mean either")
+        data = content if isinstance(content, bytes) else content.read_bytes()
+        self._built_in(Frame.PUT, [str(path), f"{mode:o}"], data)
+
+    def get(self, path: str) -> bytes:
+        return self._built_in(Frame.GET, [str(path)])
+
+    def workload(self, source: str | Path, cflags: Sequence[str] = ()) -> str:
+        """Compile a C file, copy the program in, and return its path in the guest."""
+        assert self.compile_workload, "only a check's guest has workloads"
+        try:
+            binary = self.compile_workload(source, cflags)
+            path = f"/workloads/{binary.parent.name[:8]}/{binary.name}"
+            if path not in self._workloads:
+                self.put(binary, path, 0o755)
+        except OSError as error:
+            raise self._watch.fault(LabError(f"Cannot copy {source} in: {error}")) from error
+        except LabError as error:
+            self._watch.fault(error)
+            raise
+        self._workloads.add(path)
+        return path
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stop the guest's CPUs, so that drgn reads one consistent state."""
+        if self._paused:
+            yield
+            return
+        self.machine.execute("stop")
+        self._paused = True
+        try:
+            yield
+        finally:
+            self._paused = False
+            if not self._watch.stopped:
+                self.machine.execute("cont")
+
+    def boot(self, setup: Sequence[str]) -> None:
+        """Let a new machine run until its user space is set up."""
+        self.machine.execute("cont")
+        self._watch.wait(lambda: self._agent.greeted, self._limit(None), "the boot to reach init")
+        done = self.run(setup)
+        if done.returncode:
+            cause = f"setting up user space failed with status {done.returncode}: {done.stderr}"
+            raise GuestCrashed(cause.strip(), self._watch.tail)
+
+    def settle(self) -> Health:
+        """Drain RCU and the log, so that the console holds all that has gone wrong so far."""
+        marker = f"kpatch-lab: settled {secrets.token_hex(4)}"
+        try:
+            said = self._built_in(Frame.SETTLE, [marker + "\n"], timeout=_SETTLE_TIMEOUT).decode()
+        except OSError as error:
+            raise self._watch.fault(
+                LabError(f"Cannot write /dev/kmsg: {error.strerror}")
+            ) from error
+        self._watch.wait(
+            lambda: self._watch.console_has(marker),
+            self._limit(_SETTLE_TIMEOUT),
+            "the kernel's log to reach the console",
+        )
+        taint = re.match(r"\d+", said)
+        return Health(int(taint[0]) if taint else 0, bool(re.search(r"debug_locks: +0", said)))
+
+    def _built_in(
+        self, kind: Frame, arguments: list[str], data: bytes = b"", timeout: float | None = None
+    ) -> bytes:
+        process = self._start(kind, arguments, text=False, timeout=timeout)
+        process.write(data, timeout)
+        process.close_stdin()
+        done = process.wait(timeout)
+        if done.returncode:
+            raise OSError(done.returncode, os.strerror(done.returncode), arguments[0])
+        return bytes(done.stdout)
+
+    def _start(
+        self,
+        kind: Frame,
+        command: Command,
+        *,
+        text: bool = True,
+        sinks: tuple[Sink, Sink] | None = None,
+        timeout: float | None = None,
+    ) -> GuestProcess:
+        if self._paused:
+            raise self._watch.fault(LabError("A paused guest cannot run anything."))
+        if not isinstance(command, str):
+            command = [str(word) for word in command]
+        argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+        job = self._agent.start(kind, argv, self._limit(timeout or _SETTLE_TIMEOUT), sinks)
+        return GuestProcess(command, job, self._agent, self._watch, self._limit, text)
+
+    def _limit(self, timeout: float | None) -> float | None:
+        seconds = self.default_timeout if timeout is None else timeout
+        return None if seconds is None else seconds * self._scale

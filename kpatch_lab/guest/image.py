@@ -1,0 +1,131 @@
+"""Makes the initramfs that a file in vmimages/images describes."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
+from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.build.programs import compile_program
+from kpatch_lab.build.toolchain import Toolchain
+from kpatch_lab.core import events
+from kpatch_lab.core.apt import Package, PackageUnavailable, unpack_package
+from kpatch_lab.core.cache import Cache, digest
+from kpatch_lab.core.data import VMIMAGES, Record, read_toml
+from kpatch_lab.core.errors import InputError, LabError, suggestion
+from kpatch_lab.guest.cpio import CpioWriter
+
+_IMAGES = VMIMAGES / "images"
+
+
+class StaticProgram(Record):
+    package: str
+    override: str  # the environment variable that names a binary of the user's own
+
+
+class ImageRecipe(Record):
+    setup: tuple[str, ...]
+    directories: tuple[str, ...]
+    files: dict[str, str]
+    programs: dict[str, StaticProgram]
+
+
+@dataclass(frozen=True)
+class Image:
+    """A guest's user space, which any kernel of its architecture can boot."""
+
+    archive: Path
+    setup: tuple[str, ...]
+
+    def initramfs_for(self, cache: Cache, kernel: Kernel) -> Path:
+        """The image together with the kernel's modules."""
+        files = sorted(path for path in kernel.guest_files.rglob("*") if path.is_file())
+        if not files:
+            return self.archive
+
+        def write(into: Path) -> None:
+            # The kernel unpacks archives that follow one another.
+            with Path(shutil.copyfile(self.archive, into / "initramfs")).open("ab") as stream:
+                archive = CpioWriter(stream)
+                for path in files:
+                    archive.file(str(path.relative_to(kernel.guest_files)), path.read_bytes())
+                archive.finish()
+
+        return (
+            cache.entry("images", digest(self.archive.parent.name, kernel.key), write) / "initramfs"
+        )
+
+
+def read_recipe(name: str) -> ImageRecipe:
+    known = sorted(path.stem for path in _IMAGES.glob("*.toml"))
+    if name not in known:
+        raise InputError(
+            f"Unknown image {name!r}; there is {', '.join(known)}.{suggestion(name, known)}"
+        )
+    return read_toml(_IMAGES / f"{name}.toml", ImageRecipe)
+
+
+def make_image(cache: Cache, toolchain: Toolchain, name: str) -> Image:
+    recipe = read_recipe(name)
+    agent = compile_program(cache, toolchain, VMIMAGES / "agent" / "agent.c", ["-s"])
+    contents = {"init": agent.read_bytes()}
+    for path, program in recipe.programs.items():
+        binary = _static_program(cache, toolchain, Path(path).name, program, like=agent)
+        contents[path] = binary.read_bytes()
+    contents |= {path: (_IMAGES / file).read_bytes() for path, file in recipe.files.items()}
+
+    def write(into: Path) -> None:
+        with (into / "initramfs").open("wb") as stream:
+            archive = CpioWriter(stream)
+            archive.character_device("dev/console", 5, 1)
+            for directory in ("root", *recipe.directories):
+                archive.directory(directory)
+            for path, data in contents.items():
+                archive.file(path, data, 0o755)
+            archive.finish()
+
+    key = digest(*recipe.directories, *contents, *contents.values())
+    return Image(cache.entry("images", key, write) / "initramfs", recipe.setup)
+
+
+def _static_program(
+    cache: Cache, toolchain: Toolchain, name: str, program: StaticProgram, like: Path
+) -> Path:
+    """A static `name` for the same machine as `like`: the user's, the host's, or apt's."""
+    arch = toolchain.arch
+    machine = _static_machine(like)
+    if chosen := os.environ.get(program.override):
+        if _static_machine(Path(chosen)) != machine:
+            raise InputError(f"{program.override}={chosen} is no static {arch.name} program.")
+        return Path(chosen)
+    for candidate in filter(None, map(shutil.which, (name, f"{name}.static"))):
+        if _static_machine(Path(candidate)) == machine:
+            return Path(candidate)
+
+    def fetch(into: Path) -> None:
+        with events.stage("image", f"fetch {program.package} for {arch.name}"):
+            unpack_package(cache, Package(program.package, arch.debian_arch), into / "package")
+        next((into / "package").glob(f"**/bin/{name}")).rename(into / name)
+        shutil.rmtree(into / "package")
+
+    try:
+        return cache.entry("packages", f"{program.package}-{arch.debian_arch}", fetch) / name
+    except PackageUnavailable as error:
+        raise LabError(
+            f"The guest needs a static {name} for {arch.name}, and {error}. "
+            f"Set {program.override} to the path of one."
+        ) from error
+
+
+def _static_machine(path: Path) -> tuple[str, int, bool] | None:
+    try:
+        with path.open("rb") as file:
+            elf = ELFFile(file)
+            if any(elf.iter_segments("PT_INTERP")):
+                return None
+            return elf["e_machine"], elf.elfclass, elf.little_endian
+    except (OSError, ELFError):
+        return None

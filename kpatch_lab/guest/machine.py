@@ -1,0 +1,142 @@
+"""One QEMU process: pexpect owns it and its console, QMP stops, saves and restores it."""
+
+import os
+import shutil
+import signal
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pexpect
+
+from kpatch_lab.core.errors import LabError
+from kpatch_lab.core.process import dies_with_parent
+from kpatch_lab.guest.qemu_command import SOCKETS, socket_arguments
+from kpatch_lab.guest.qmp import Qmp
+from kpatch_lab.guest.watch import Watch
+
+_TIMEOUT = 60
+_LONGEST_SOCKET_FOLDER = 70  # a socket's whole path has to fit in 108 bytes
+
+
+class Machine:
+    def __init__(self, argv: Sequence[str], cleanup: ExitStack) -> None:
+        """Start QEMU with its CPUs stopped. `cleanup` ends it."""
+        self.watch = Watch()
+        self.sockets: dict[str, socket.socket] = {}
+        self._migration = ""
+        parent = tempfile.gettempdir()
+        if len(os.fsencode(parent)) > _LONGEST_SOCKET_FOLDER:
+            parent = "/tmp"
+        self._qmp = Qmp()
+        cleanup.callback(self._qmp.close)
+        # The sockets lose their names once connected, so a killed lab leaves none behind.
+        with tempfile.TemporaryDirectory(prefix="kpatch-lab-", dir=parent) as folder:
+            self._spawn([*argv, *socket_arguments(Path(folder))], cleanup)
+            for name in SOCKETS:
+                self.sockets[name] = cleanup.enter_context(self._connect(f"{folder}/{name}"))
+        with self._reporting():
+            self._qmp.connect(self.sockets["qmp"].dup(), self._on_event)
+
+    def execute(self, command: str, arguments: Mapping[str, object] | None = None) -> Any:
+        with self._reporting():
+            return self._qmp.execute(command, arguments)
+
+    def save(self, path: Path) -> None:
+        self.execute("stop")
+        self.execute("migrate-set-parameters", {"max-bandwidth": 1 << 40})
+        with self._migrating("migrate") as stream, path.open("wb") as file:
+            shutil.copyfileobj(stream.makefile("rb"), file)
+
+    def restore(self, path: Path) -> None:
+        """Load a saved guest into a QEMU that was started with `-incoming defer`."""
+        with self._migrating("migrate-incoming") as stream, path.open("rb") as file:
+            stream.sendfile(file)
+
+    @contextmanager
+    def _migrating(self, command: str) -> Iterator[socket.socket]:
+        events = {"capabilities": [{"capability": "events", "state": True}]}
+        self.execute("migrate-set-capabilities", events)
+        ours, theirs = socket.socketpair()
+        with ours, self._reporting():
+            with theirs:
+                self._qmp.send_descriptor("snapshot", theirs.fileno())
+            self._qmp.execute(command, {"uri": "fd:snapshot"})
+            ours.settimeout(_TIMEOUT)
+            try:
+                yield ours
+            except (ConnectionError, TimeoutError) as error:
+                raise LabError(f"QEMU broke off the snapshot: {error}") from error
+            with self.watch.changed:
+                self.watch.changed.wait_for(
+                    lambda: self._migration in ("completed", "failed") or self.watch.stopped,
+                    _TIMEOUT,
+                )
+            if self._migration != "completed":
+                raise LabError("QEMU did not complete the snapshot.")
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        """When QMP fails because QEMU has ended, QEMU's last words are the better message."""
+        try:
+            yield
+        except LabError as error:
+            self._console_reader.join(1)
+            self.watch.raise_if_stopped()
+            raise self.watch.fault(error) from error.__cause__
+
+    def _spawn(self, argv: list[str], cleanup: ExitStack) -> None:
+        self._qemu: pexpect.spawn[bytes] = pexpect.spawn(
+            argv[0], argv[1:], timeout=None, use_poll=True, preexec_fn=dies_with_parent()
+        )
+        self._qemu.ptyproc.delayafterclose = 0  # type: ignore[attr-defined]
+        self._console_reader = threading.Thread(target=self._read_console, daemon=True)
+        self._console_reader.start()
+        cleanup.callback(self._end)
+
+    def _read_console(self) -> None:
+        with suppress(pexpect.EOF):
+            while True:
+                self.watch.add_console(self._qemu.read_nonblocking(1 << 16, timeout=None))
+        self._qemu.wait()
+        killed = self._qemu.signalstatus
+        how = (
+            f"was killed by signal {killed}"
+            if killed
+            else f"ended with status {self._qemu.exitstatus}"
+        )
+        self.watch.lab_stopped(f"QEMU {how}.")
+
+    def _end(self) -> None:
+        if self._qemu.pid and not self._qemu.terminated:
+            with suppress(ProcessLookupError):
+                os.kill(self._qemu.pid, signal.SIGKILL)
+        self._console_reader.join()
+        self._qemu.close()
+
+    def _connect(self, path: str) -> socket.socket:
+        deadline = time.monotonic() + _TIMEOUT
+        while time.monotonic() < deadline:
+            self.watch.raise_if_stopped()
+            connection = socket.socket(socket.AF_UNIX)
+            if connection.connect_ex(path) == 0:
+                return connection
+            connection.close()
+            time.sleep(0.003)
+        raise LabError(f"QEMU did not open its sockets. Its output ends with:\n{self.watch.tail}")
+
+    def _on_event(self, name: str, data: Mapping[str, Any]) -> None:
+        if name == "MIGRATION":
+            with self.watch.changed:
+                self._migration = data["status"]
+                self.watch.changed.notify_all()
+        elif name == "GUEST_PANICKED":
+            self.watch.kernel_stopped("the guest panicked")
+        elif name == "SHUTDOWN" and data.get("guest"):
+            reset = data.get("reason") == "guest-reset"
+            self.watch.kernel_stopped(f"the guest {'reset itself' if reset else 'powered off'}")

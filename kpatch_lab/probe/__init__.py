@@ -1,0 +1,1 @@
+"""Looks inside a guest with drgn."""

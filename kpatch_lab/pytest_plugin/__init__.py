@@ -1,0 +1,53 @@
+"""The fixtures and markers of checks.
+
+pytest loads this in every project that shares the lab's environment, so the rest is imported
+only once the lab runs pytest or pytest meets a series.
+"""
+
+from pathlib import Path
+
+import pytest
+
+_MARKERS = (
+    "proves: must fail on the base and pass with the series",
+    "guest(cpu, cpus, memory, cmdline, image, timeout): the guest for this check",
+    "needs(*features, reason): skip without kvm, CONFIG_X or host-cpu:FLAG",
+    "arch(*names): the check exists only on these architectures",
+    "evidence(kind): real or modelled",
+)
+_NAME = "kpatch-lab-session"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("kpatch-lab")
+    group.addoption(
+        "--kernel-side",
+        choices=("base", "patched"),
+        default="patched",
+        help="the kernel that a series' checks run on",
+    )
+    group.addoption("--kernel-arch", help="its architecture; by default the series' first")
+    group.addoption("--kpatch-lab-channel", help="internal")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+    if channel := config.getoption("--kpatch-lab-channel"):
+        from kpatch_lab.pytest_plugin.sessions import LabSession
+
+        config.pluginmanager.register(LabSession(config, channel), _NAME)
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> None:
+    config = parent.config
+    if config.getoption("--kpatch-lab-channel") or not file_path.match("test_*.py"):
+        return
+    if (file_path.parent / "series.toml").is_file():
+        from kpatch_lab.pytest_plugin.sessions import PlainSession
+
+        session = config.pluginmanager.get_plugin(_NAME)
+        if not isinstance(session, PlainSession):
+            session = PlainSession(config)
+            config.pluginmanager.register(session, _NAME)
+        session.add_series(file_path.parent)

@@ -1,0 +1,142 @@
+"""One run of one check: gathers what happened, and says whose fault it was."""
+
+import time
+from contextlib import suppress
+
+import pytest
+
+from kpatch_lab.checks.boot import Boot, read_boot
+from kpatch_lab.core.errors import GuestFailure, GuestTimeout, KpatchLabError, LabError
+from kpatch_lab.crash.reports import KernelReport, read_reports
+from kpatch_lab.crash.stops import describe_stop
+from kpatch_lab.guest.guest import Guest, Health
+from kpatch_lab.guest.snapshot import BootFailed, Snapshot
+from kpatch_lab.verdict.observation import Evidence, Failure, Observation, Status
+
+_LONGEST_DETAIL = 6000
+
+Told = tuple[str, str]  # a one-line message and its detail
+
+
+class KernelTrouble(AssertionError):
+    """Fails a check in pytest's own report for what its kernel did."""
+
+
+class Attempt:
+    def __init__(self) -> None:
+        self.console = ""
+        self._started = time.monotonic()
+        self._guest: Guest | None = None
+        self._boot = Boot((), ())
+        self._boot_taint = 0
+        self._health = Health(0, False)
+        self._restore_seconds: float | None = None
+        self._reports: list[KernelReport] = []
+        self._stop: tuple[Failure, Told] | None = None
+        self._fault: Told | None = None
+        self._body_failure: Told | None = None
+        self._skipped: str | None = None
+        self._body_passed = False
+
+    def begin(self, snapshot: Snapshot, guest: Guest, restore_seconds: float) -> None:
+        self._guest = guest
+        self._boot = read_boot(snapshot)
+        self._health = snapshot.health
+        self._boot_taint = self._health.taint
+        self._restore_seconds = round(restore_seconds, 3)
+
+    def audit(self) -> None:
+        """Let the kernel settle, and raise if it has gone wrong since the last audit."""
+        guest = self._guest
+        if guest is None:
+            return
+        known = (self._stop, len(self._reports), self._fault)
+        with suppress(LabError):  # the watch keeps it
+            try:
+                if not self._stop:
+                    self._health = guest.settle()
+            except GuestFailure as failure:
+                self.note_exception(failure)
+            # A guest that is silent because QEMU is stuck has not hung.
+            guest.machine.execute("query-status")
+        self.console = guest.console
+        self._reports = read_reports(self.console, self._health.taint & ~self._boot_taint)
+        if guest.machine.watch.faults:
+            self.note_exception(guest.machine.watch.faults[0])
+        if known != (self._stop, len(self._reports), self._fault):
+            raise KernelTrouble("\n".join(self._classify()[2]))
+
+    def end(self) -> None:
+        try:
+            self.audit()
+        finally:
+            self._guest = None
+
+    def note_exception(self, error: BaseException) -> None:
+        if isinstance(error, BootFailed):
+            self.console = error.console
+            cause, detail = describe_stop(error.failure, error.console)
+            self._stop = (Failure.BOOT, (f"it does not boot: {cause}", detail))
+        elif isinstance(error, GuestFailure):
+            kind = Failure.HANG if isinstance(error, GuestTimeout) else Failure.CRASH
+            console = self._guest.console if self._guest else ""
+            self._stop = self._stop or (kind, describe_stop(error, console))
+        elif isinstance(error, KpatchLabError):
+            message, _, detail = str(error).partition("\n")
+            self._fault = self._fault or (message, detail)
+
+    def note_report(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
+        error = call.excinfo.value if call.excinfo else None
+        if isinstance(error, KpatchLabError):
+            self.note_exception(error)
+        elif isinstance(error, KernelTrouble):
+            pass  # the audit has noted it
+        elif report.skipped:
+            expected = getattr(report, "wasxfail", None)
+            self._skipped = str(error) if expected is None else f"expected to fail: {expected}"
+        elif report.failed:
+            said = call.excinfo.exconly(tryshort=True) if call.excinfo else report.longreprtext
+            told = (said.partition("\n")[0].removeprefix("AssertionError: "), report.longreprtext)
+            if call.when == "call":
+                self._body_failure = self._body_failure or told
+            else:
+                self._fault = self._fault or (f"{call.when} failed: {told[0]}", told[1])
+        elif call.when == "call":
+            self._body_passed = True
+
+    def observation(self, check_id: str, evidence: Evidence) -> Observation:
+        status, failure, (message, detail) = self._classify()
+        return Observation(
+            id=check_id,
+            status=status,
+            failure=failure,
+            message=_encodable(message[:500]),
+            detail=_encodable(detail[-_LONGEST_DETAIL:]),
+            evidence=evidence,
+            reports=tuple(self._reports),
+            boot_reports=self._boot.reports,
+            detectors_off=self._health.detectors_off,
+            seconds=time.monotonic() - self._started,
+            restore_seconds=self._restore_seconds,
+        )
+
+    def _classify(self) -> tuple[Status, Failure | None, Told]:
+        if self._fault:
+            return Status.ERROR, None, self._fault
+        if self._stop:
+            return Status.FAILED, *self._stop
+        if self._body_failure:
+            return Status.FAILED, Failure.CHECK, self._body_failure
+        if self._reports:
+            titles = "; ".join(dict.fromkeys(report.title for report in self._reports))
+            excerpts = "\n".join(report.excerpt for report in self._reports[:2])
+            return Status.FAILED, Failure.WARNING, (f"the kernel reported: {titles}", excerpts)
+        if self._skipped is not None:
+            return Status.SKIPPED, None, (self._skipped, "")
+        if self._body_passed:
+            return Status.PASSED, None, ("", "")
+        return Status.ERROR, None, ("the check's body did not run", "")
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

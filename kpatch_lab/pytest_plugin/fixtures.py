@@ -1,0 +1,155 @@
+"""The fixtures, and the hooks that watch over each check."""
+
+import importlib.util
+import signal
+import sys
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.build.programs import compile_program
+from kpatch_lab.core.cache import digest
+from kpatch_lab.core.errors import LabError
+from kpatch_lab.core.settings import GuestSettings
+from kpatch_lab.guest.guest import Guest
+from kpatch_lab.guest.snapshot import Launcher
+from kpatch_lab.pytest_plugin import markers
+from kpatch_lab.pytest_plugin.attempt import Attempt, KernelTrouble
+
+if TYPE_CHECKING:
+    import drgn
+
+ATTEMPT = pytest.StashKey[Attempt]()
+_TIMEOUTS_PER_CHECK = 10
+
+
+@dataclass(frozen=True)
+class Bench:
+    """All that is needed to give a check its guest."""
+
+    launcher: Launcher
+    kernel: Kernel
+    headers: Path
+    settings: GuestSettings
+
+
+class CheckSession:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    def is_check(self, item: pytest.Item) -> bool:
+        raise NotImplementedError
+
+    def bench_for(self, item: pytest.Item) -> Bench:
+        raise NotImplementedError
+
+    def load_fixtures(self, path: Path) -> None:
+        """Register a series' fixtures.py. The modules beside it become importable."""
+        name = f"kpatch_lab_fixtures_{digest(str(path))}"
+        if self._config.pluginmanager.has_plugin(name):
+            return
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        sys.path.append(str(path.parent))
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        self._config.pluginmanager.register(module, name)
+
+    @pytest.fixture
+    def guest_settings(self, request: pytest.FixtureRequest) -> GuestSettings:
+        """The series' guest settings with the check's markers on top. Override it to add more."""
+        return markers.settings_for(request.node, self.bench_for(request.node).settings)
+
+    @pytest.fixture
+    def guest(
+        self, request: pytest.FixtureRequest, guest_settings: GuestSettings
+    ) -> Iterator[Guest]:
+        """A guest that was freshly restored for this check."""
+        bench = self.bench_for(request.node)
+        launcher = bench.launcher
+
+        def compile_workload(source: str | Path, flags: Sequence[str]) -> Path:
+            path = request.path.parent / source
+            return compile_program(launcher.cache, launcher.toolchain, path, flags, bench.headers)
+
+        snapshot = launcher.snapshot(bench.kernel, guest_settings)
+        started = time.monotonic()
+        with snapshot.restore(guest_settings.timeout) as guest:
+            guest.compile_workload = compile_workload
+            attempt = request.node.stash[ATTEMPT]
+            attempt.begin(snapshot, guest, time.monotonic() - started)
+            yield guest
+            attempt.end()
+
+    @pytest.fixture
+    def prog(self, guest: Guest) -> Iterator["drgn.Program"]:
+        """drgn, attached to the guest's live kernel."""
+        from kpatch_lab.probe.attach import attached
+
+        with attached(guest) as prog:
+            yield prog
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if self.is_check(item):
+            item.stash[ATTEMPT] = Attempt()
+            bench = self.bench_for(item)
+            if reason := markers.unmet_need(item, bench.kernel, bench.launcher.qemu.accelerator):
+                pytest.skip(reason)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        attempt = item.stash.get(ATTEMPT, None)
+        if attempt is None:
+            return (yield)
+        bench = self.bench_for(item)
+        timeout = markers.settings_for(item, bench.settings).timeout
+        try:
+            with _watchdog(
+                max(timeout, 6)
+                * _TIMEOUTS_PER_CHECK
+                * bench.launcher.qemu.accelerator.timeout_scale
+            ):
+                yield
+        except Exception as error:
+            attempt.note_exception(error)
+            with suppress(KernelTrouble):
+                attempt.audit()
+            raise
+        return attempt.audit()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if attempt := item.stash.get(ATTEMPT, None):
+            attempt.note_report(report, call)
+            if call.when == "teardown":
+                self.finished(item, attempt)
+        return report
+
+    def finished(self, item: pytest.Item, attempt: Attempt) -> None:
+        """Called once a check has been torn down."""
+
+
+@contextmanager
+def _watchdog(seconds: float) -> Iterator[None]:
+    """Each wait on the guest has its own timeout; this bounds a check that loops on the host."""
+
+    def expire(*_: object) -> None:
+        raise LabError(f"the check was still running after {seconds:g} s")
+
+    previous = signal.signal(signal.SIGALRM, expire)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)

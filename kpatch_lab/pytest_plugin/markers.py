@@ -1,0 +1,71 @@
+"""What the markers on a check mean."""
+
+import re
+
+import pytest
+
+from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.core.arch import load_arch
+from kpatch_lab.core.data import validated
+from kpatch_lab.core.errors import InputError
+from kpatch_lab.core.settings import GuestSettings
+from kpatch_lab.guest.accelerator import Accelerator, host_cpu_flags
+from kpatch_lab.verdict.observation import Evidence
+
+_FEATURE = re.compile(r"kvm|CONFIG_\w+|host-cpu:\w+")
+
+
+def verify_markers(item: pytest.Item) -> None:
+    """Refuse a marker that would otherwise be ignored, or would always skip."""
+    settings_for(item, GuestSettings())
+    evidence_of(item)
+    for feature in _arguments(item, "needs"):
+        if not _FEATURE.fullmatch(feature):
+            raise InputError(
+                f"{item.nodeid}: needs({feature!r}) is unknown; "
+                "there are kvm, CONFIG_NAME and host-cpu:FLAG."
+            )
+
+
+def applies_to(item: pytest.Item, arch: str) -> bool:
+    names = [load_arch(name).name for name in _arguments(item, "arch")]
+    return not names or arch in names
+
+
+def settings_for(item: pytest.Item, settings: GuestSettings) -> GuestSettings:
+    for marker in reversed(list(item.iter_markers("guest"))):
+        where = f"{item.nodeid}: the guest marker"
+        if marker.args:
+            raise InputError(f"{where} takes keywords only.")
+        settings = settings.overridden_by(validated(GuestSettings, marker.kwargs, where))
+    return settings
+
+
+def evidence_of(item: pytest.Item) -> Evidence:
+    kinds = set(_arguments(item, "evidence"))
+    if not kinds <= {kind.value for kind in Evidence}:
+        raise InputError(f'{item.nodeid}: evidence is "real" or "modelled".')
+    return Evidence.MODELLED if Evidence.MODELLED.value in kinds else Evidence.REAL
+
+
+def unmet_need(item: pytest.Item, kernel: Kernel, accelerator: Accelerator) -> str | None:
+    """Why the check has to be skipped, if it has to."""
+    for marker in item.iter_markers("needs"):
+        for feature in marker.args:
+            if lack := _lack(feature, kernel, accelerator):
+                reason = marker.kwargs.get("reason")
+                return f"needs {feature}, but {lack}" + (f": {reason}" if reason else "")
+    return None
+
+
+def _lack(feature: str, kernel: Kernel, accelerator: Accelerator) -> str:
+    if feature == "kvm":
+        return accelerator.why_no_kvm
+    if feature.startswith("CONFIG_"):
+        off = kernel.config.get(feature.removeprefix("CONFIG_"), "n") == "n"
+        return "this kernel is built without it" if off else ""
+    return "" if feature.partition(":")[2] in host_cpu_flags() else "this host's CPU lacks it"
+
+
+def _arguments(item: pytest.Item, name: str) -> list[str]:
+    return [str(argument) for marker in item.iter_markers(name) for argument in marker.args]

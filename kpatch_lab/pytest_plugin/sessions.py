@@ -1,0 +1,165 @@
+"""The two ways that checks run: under the lab, and under a plain `pytest`."""
+
+import gc
+import os
+import re
+import sys
+import traceback
+from functools import cached_property
+from pathlib import Path
+
+import pytest
+
+from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.build.toolchain import find_toolchain
+from kpatch_lab.checks.plan import Message, Plan
+from kpatch_lab.core import events
+from kpatch_lab.core.arch import load_arch
+from kpatch_lab.core.cache import Cache
+from kpatch_lab.core.errors import InputError, KpatchLabError
+from kpatch_lab.guest.qemu_command import find_qemu
+from kpatch_lab.guest.snapshot import Launcher
+from kpatch_lab.pytest_plugin import markers
+from kpatch_lab.pytest_plugin.attempt import Attempt
+from kpatch_lab.pytest_plugin.fixtures import Bench, CheckSession
+from kpatch_lab.report.progress import PlainProgress
+from kpatch_lab.series.model import Series
+from kpatch_lab.series.reader import read_series
+from kpatch_lab.verdict.observation import Check
+from kpatch_lab.workflows.options import Options
+
+
+class LabSession(CheckSession):
+    """Takes a plan from the lab, and tells it what each check showed."""
+
+    def __init__(self, config: pytest.Config, channel: str) -> None:
+        super().__init__(config)
+        plan_descriptor, self._messages = map(int, channel.split(","))
+        os.set_inheritable(self._messages, False)
+        with open(plan_descriptor, "rb") as plan:
+            self._plan = Plan.model_validate_json(plan.read())
+
+    def is_check(self, item: pytest.Item) -> bool:
+        return True
+
+    def bench_for(self, item: pytest.Item) -> Bench:
+        return self._bench
+
+    @cached_property
+    def _bench(self) -> Bench:
+        target, arch = self._plan.target, load_arch(self._plan.arch)
+        assert target
+        launcher = Launcher(Cache.open(target.cache), find_toolchain(arch), find_qemu(arch))
+        return Bench(launcher, Kernel(target.kernel, arch), target.headers, target.settings)
+
+    def pytest_sessionstart(self) -> None:
+        for path in self._plan.fixtures:
+            try:
+                self.load_fixtures(path)
+            except Exception:
+                self._send(Message(bad_input=f"{path}:\n{traceback.format_exc(limit=-1)}"))
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            lines = report.longreprtext.splitlines()
+            said = [line[1:].strip() for line in lines if line.startswith("E ")] or lines
+            self._send(Message(bad_input="\n  ".join([f"{report.nodeid}:", *said])))
+        elif report.skipped:
+            # Nobody can tell whether it holds a check that the verdict depends on.
+            advice = "Skip its checks with a marker, such as `pytestmark = pytest.mark.needs(...)`."
+            self._send(Message(bad_input=f"{report.nodeid} skips itself on import. {advice}"))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        selected = self._plan.selected
+        try:
+            for item in items:
+                markers.verify_markers(item)
+            items[:] = [
+                item
+                for item in items
+                if markers.applies_to(item, self._plan.arch)
+                and (selected is None or item.nodeid in selected)
+            ]
+        except InputError as error:
+            self._send(Message(bad_input=str(error)))
+        checks = (
+            Check(id=item.nodeid, proves=item.get_closest_marker("proves") is not None)
+            for item in items
+        )
+        self._send(Message(collected=tuple(checks)))
+
+    def finished(self, item: pytest.Item, attempt: Attempt) -> None:
+        target = self._plan.target
+        if target and target.logs and attempt.console:
+            name = re.sub(r"[^\w.-]+", "_", item.nodeid, flags=re.ASCII)[-200:]
+            with (target.logs / f"{name}.console.log").open("a", encoding="utf-8") as log:
+                log.write(attempt.console)
+        self._send(Message(observed=attempt.observation(item.nodeid, markers.evidence_of(item))))
+
+    def pytest_runtest_logfinish(self) -> None:
+        # A failed check's frames hold on to its drgn program, and that to the debug info.
+        for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+            vars(sys).pop(name, None)
+        gc.collect()
+
+    def _send(self, message: Message) -> None:
+        with open(self._messages, "wb", closefd=False) as stream:
+            stream.write(message.model_dump_json().encode() + b"\n")
+
+
+class PlainSession(CheckSession):
+    """Builds the kernel of whichever series a check lies in."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        super().__init__(config)
+        arch = config.getoption("--kernel-arch")
+        self._options = Options(arch=(arch,) if arch else ())
+        self._series: dict[Path, Series] = {}
+        self._benches: dict[Path, Bench] = {}
+
+    def add_series(self, folder: Path) -> None:
+        if folder not in self._series:
+            try:
+                self._series[folder] = read_series([str(folder)])
+            except InputError as error:
+                raise pytest.UsageError(str(error)) from None
+            for path in self._series[folder].fixtures:
+                self.load_fixtures(path)
+
+    def is_check(self, item: pytest.Item) -> bool:
+        return item.path.parent in self._series
+
+    def bench_for(self, item: pytest.Item) -> Bench:
+        return self._benches[item.path.parent]
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        try:
+            for item in list(filter(self.is_check, items)):
+                markers.verify_markers(item)
+                arch = self._options.architectures(self._series[item.path.parent])[0]
+                if not markers.applies_to(item, arch.name):
+                    items.remove(item)
+                    self._config.hook.pytest_deselected(items=[item])
+        except InputError as error:
+            raise pytest.UsageError(str(error)) from None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
+        """Build before the first check, while progress is still visible."""
+        if self._config.option.collectonly or session.testsfailed:
+            return
+        from kpatch_lab.workflows.single import prepare_kernels  # the lab's sessions never build
+
+        folders = dict.fromkeys(item.path.parent for item in session.items if self.is_check(item))
+        with events.subscribed(PlainProgress(lambda line: print(line, file=sys.stderr))):
+            for folder in folders:
+                try:
+                    rig, kernels = prepare_kernels(self._series[folder], self._options)
+                    on_base = self._config.getoption("--kernel-side") == "base"
+                    kernel = kernels.base if on_base else kernels.patched
+                    headers = kernels.patched.headers
+                except KpatchLabError as error:
+                    pytest.exit(str(error), error.status)
+                self._benches[folder] = Bench(rig.launcher, kernel, headers, rig.settings)

@@ -1,0 +1,1 @@
+"""One result, and a run's progress, as text."""

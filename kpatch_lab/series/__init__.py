@@ -1,0 +1,1 @@
+"""Reads patches and series.toml into a Series."""

@@ -1,0 +1,1 @@
+"""Kernel trees: finds the base, keeps the git store and applies patches."""

@@ -1,0 +1,143 @@
+"""Finds the tree that a series is applied to."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from kpatch_lab.core import events
+from kpatch_lab.core.apt import Package, unpack_package
+from kpatch_lab.core.errors import InputError, LabError
+from kpatch_lab.core.locks import locked
+from kpatch_lab.source.store import GitError, GitStore, Source, call_git, git_command
+from kpatch_lab.source.tarball import import_tarball
+from kpatch_lab.source.version import Version
+
+INSTALLED_SOURCES = Path("/usr/src")
+
+Provider = Callable[[GitStore, Version, Path, events.Stage], Path]
+
+
+@dataclass(frozen=True)
+class Base:
+    source: Source
+    version: Version
+    origin: str
+    user_commit: str | None = None
+
+
+def find_release(store: GitStore, name: str) -> Base:
+    """Linux `name`: from the cache, the distribution's package or kernel.org, in that order."""
+    wanted = Version.parse(name)
+    if wanted is None:
+        raise InputError(
+            f"The base {name!r} is no kernel version such as 6.12. "
+            "To use a git ref, name its repository with --tree."
+        )
+    if cached := _cached_release(store, wanted):
+        return cached
+    with locked(store.cache.root / "locks" / f"base-{wanted.line}", f"Linux {wanted.line}"):
+        return _cached_release(store, wanted) or _fetch_release(store, wanted)
+
+
+def import_user_tree(store: GitStore, tree: Path, ref: str) -> Base:
+    """Copy the tree at `ref` out of the user's repository, which is only ever read."""
+    repository = [*git_command({"GIT_OPTIONAL_LOCKS": "0"}), "-C", str(tree.resolve())]
+    try:
+        call_git(repository, ["rev-parse", "--git-dir"])
+    except GitError as error:
+        raise InputError(f"--tree {tree}: {error.stderr.removeprefix('fatal: ')}") from error
+    commit = _resolve(repository, ref) or _resolve(repository, f"v{ref}")
+    if commit is None:
+        raise InputError(f"{tree} has no commit {ref!r}. Name one of its refs with --base.")
+    try:
+        makefile = call_git(repository, ["cat-file", "blob", f"{commit}:Makefile"])
+    except GitError:
+        makefile = ""
+    version = Version.of_makefile(makefile, f"{tree} at {ref}")
+    root = call_git(repository, ["rev-parse", f"{commit}^{{tree}}"])
+    source = store.find(f"refs/trees/{root}")
+    if source is None:
+        with events.stage("source", f"copy {ref} from {tree}"):
+            objects = call_git(repository, ["rev-list", "--objects", "--no-object-names", root])
+            store.copy_objects(repository, objects.split())
+            source = store.remember(
+                f"refs/trees/{root}", store.git("commit-tree", "-m", "Linux", root)
+            )
+    return Base(source, version, str(tree.resolve()), commit)
+
+
+def _resolve(repository: list[str], ref: str) -> str | None:
+    try:
+        return call_git(
+            repository, ["rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}"]
+        )
+    except GitError:
+        return None
+
+
+def _cached_release(store: GitStore, wanted: Version) -> Base | None:
+    found = []
+    listing = "--format=%(refname:lstrip=2) %(objectname) %(tree)"
+    for line in store.git("for-each-ref", listing, "refs/bases").splitlines():
+        name, commit, tree = line.split()
+        number, origin = name.split("/")
+        version = Version.parse(f"v{number}")
+        if version and wanted.accepts(version):
+            found.append(Base(Source(commit, tree), version, origin))
+    return max(found, key=lambda base: base.version.point or 0, default=None)
+
+
+def _fetch_release(store: GitStore, wanted: Version) -> Base:
+    providers: list[tuple[str, str, Provider]] = [
+        ("distribution", "the installed linux-source package", _installed_package),
+        ("distribution", "the linux-source package from apt", _downloaded_package),
+        ("kernel.org", "kernel.org", _kernel_org),
+    ]
+    tried = ["the cache: not there"]
+    scratch = store.cache.root / "downloads" / wanted.line
+    for origin, place, provide in providers:
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(parents=True)
+        try:
+            with events.stage("source", f"look for Linux {wanted}: {place}") as stage:
+                tarball = provide(store, wanted, scratch, stage)
+            with events.stage("source", f"import {tarball.name}") as stage:
+                commit = import_tarball(store, tarball, stage)
+            version = Version.of_makefile(store.git("show", f"{commit}:Makefile"), tarball)
+            source = store.remember(f"refs/bases/{version}/{origin}", commit)
+            if wanted.accepts(version):
+                return Base(source, version, origin)
+            tried.append(f"{place}: it holds {version}")
+        except LabError as error:
+            tried.append(f"{place}: {error}")
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    raise LabError(
+        f"Linux {wanted} could not be had. Tried:\n"
+        + "".join(f"  - {line}\n" for line in tried)
+        + "If you have a git tree with it, use --tree PATH --base REF."
+    )
+
+
+def _tarball_in(folder: Path, wanted: Version) -> Path:
+    tarball = folder / f"linux-source-{wanted.line}.tar.xz"
+    if not tarball.is_file():
+        raise LabError(f"there is no {tarball.name}")
+    return tarball
+
+
+def _installed_package(_: GitStore, wanted: Version, __: Path, ___: events.Stage) -> Path:
+    return _tarball_in(INSTALLED_SOURCES, wanted)
+
+
+def _downloaded_package(store: GitStore, wanted: Version, scratch: Path, _: events.Stage) -> Path:
+    exact = None if wanted.point is None else str(wanted)
+    unpack_package(store.cache, Package(f"linux-source-{wanted.line}", version=exact), scratch)
+    return _tarball_in(scratch / "usr" / "src", wanted)
+
+
+def _kernel_org(_: GitStore, wanted: Version, scratch: Path, stage: events.Stage) -> Path:
+    from kpatch_lab.source.kernel_org import download_release  # httpx is slow to import
+
+    return download_release(wanted, scratch, stage)

@@ -1,0 +1,129 @@
+"""The lab's own git repository, which holds every base and every patched tree."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from kpatch_lab.core import process
+from kpatch_lab.core.cache import Cache
+from kpatch_lab.core.errors import LabError
+from kpatch_lab.core.locks import locked
+
+# GitPython refuses to be imported without git; a missing git gets our own message instead.
+os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
+
+import git
+
+NAME, EMAIL, DATE = "kpatch_lab", "kpatch_lab@example.org", "1000000000 +0000"
+
+_ISOLATION = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_ATTR_NOSYSTEM": "1",
+    **{
+        f"GIT_{role}_{field}": value
+        for role in ("AUTHOR", "COMMITTER")
+        for field, value in (("NAME", NAME), ("EMAIL", EMAIL), ("DATE", DATE))
+    },
+}
+_CONFIG = ("gc.auto=0", "core.compression=1", "checkout.workers=0", "core.attributesFile=")
+# Files must come out as the bytes that went in, whatever a tree's .gitattributes says.
+_NO_CONVERSION = "* -text -filter -ident -working-tree-encoding\n"
+
+
+class GitError(LabError):
+    def __init__(self, command: str, stderr: str) -> None:
+        super().__init__(f"git {command} failed: {stderr}")
+        self.stderr = stderr
+
+
+def git_command(env: Mapping[str, str]) -> list[str]:
+    """git, with `env` and without inherited GIT_* variables.
+
+    Under a hook or `git rebase --exec` those point at the user's own repository and index.
+    """
+    unset = [f"--unset={name}" for name in os.environ if name.startswith("GIT_")]
+    assigned = [f"{name}={value}" for name, value in env.items()]
+    return ["env", *unset, "LC_ALL=C", *assigned, process.require("git", "git")]
+
+
+def call_git(command: Sequence[str], args: Sequence[str], stdin: bytes = b"") -> str:
+    with tempfile.TemporaryFile() as stream:
+        stream.write(stdin)
+        stream.seek(0)
+        status, out, err = git.Git("/").execute(
+            [*command, *args],
+            istream=stream,
+            with_extended_output=True,
+            with_exceptions=False,
+            preexec_fn=process.dies_with_parent(),
+        )
+    if status:
+        raise GitError(args[0], err.strip())
+    return str(out)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A tree in the store."""
+
+    commit: str
+    tree: str
+
+
+class GitStore:
+    def __init__(self, cache: Cache) -> None:
+        self.cache = cache
+        self.path = cache.root / "git"
+        attributes = self.path / "info" / "attributes"
+        if not attributes.exists():
+            with locked(cache.root / "locks" / "git-init", "the git store"):
+                self.git("init", "--quiet", "--bare", "--template=")
+                attributes.parent.mkdir(exist_ok=True)
+                attributes.write_text(_NO_CONVERSION)
+
+    def command(self, env: Mapping[str, str] | None = None) -> list[str]:
+        command = git_command({**_ISOLATION, "GIT_DIR": str(self.path), **(env or {})})
+        return command + [word for setting in _CONFIG for word in ("-c", setting)]
+
+    def git(self, *args: str, env: Mapping[str, str] | None = None, stdin: bytes = b"") -> str:
+        return call_git(self.command(env), args, stdin)
+
+    def source(self, revision: str) -> Source:
+        return Source(*self.git("rev-parse", revision, f"{revision}^{{tree}}").split())
+
+    def find(self, ref: str) -> Source | None:
+        found = self.git("for-each-ref", "--format=%(objectname) %(tree)", ref).split()
+        return Source(*found) if len(found) == 2 else None
+
+    def remember(self, ref: str, commit: str) -> Source:
+        with locked(self.cache.root / "locks" / "git-refs", "the git store"):
+            (self.path / f"{ref}.lock").unlink(missing_ok=True)  # left by a killed run
+            self.git("update-ref", ref, commit)
+        return self.source(commit)
+
+    def changed_files(self, old: Source, new: Source) -> list[str]:
+        return self.git("diff-tree", "-r", "-z", "--name-only", old.tree, new.tree).split("\0")[:-1]
+
+    def copy_objects(self, from_repository: Sequence[str], objects: Sequence[str]) -> None:
+        """Copy those of `objects` that are missing here; the other repository is only read."""
+        listed = self.git("cat-file", "--batch-check", stdin="\n".join(objects).encode() + b"\n")
+        missing = [line.split()[0] for line in listed.splitlines() if line.endswith(" missing")]
+        if not missing:
+            return
+        with tempfile.TemporaryFile() as names, tempfile.TemporaryFile() as errors:
+            names.write("\n".join(missing).encode() + b"\n")
+            names.seek(0)
+            pack = [*from_repository, "pack-objects", "--stdout", "--quiet", "--window=0"]
+            index = [*self.command(), "index-pack", "--stdin"]
+            with process.started(pack, stdin=names, stderr=errors) as packer:
+                assert packer.stdout
+                with process.started(
+                    index, stdin=packer.stdout, stdout=subprocess.DEVNULL, stderr=errors
+                ) as indexer:
+                    packer.stdout.close()
+            if packer.returncode or indexer.returncode:
+                errors.seek(0)
+                raise GitError("pack-objects", errors.read().decode(errors="replace").strip())

@@ -1,0 +1,1 @@
+"""The result model, and base against patched."""

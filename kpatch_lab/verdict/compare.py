@@ -1,0 +1,92 @@
+"""One check, base against patched."""
+
+from collections.abc import Sequence
+from math import comb
+
+from kpatch_lab.crash.reports import new_reports
+from kpatch_lab.verdict.observation import Check, Evidence, Failure, Observation, Status
+from kpatch_lab.verdict.result import CheckResult, Outcome, Side
+
+SIGNIFICANCE = 0.05
+
+Runs = Sequence[Observation]
+
+
+def compare(check: Check, arch: str, base: Runs, patched: Runs) -> CheckResult:
+    before, after = summarise(base), summarise(patched)
+    if before.failure is Failure.BOOT:
+        # A base that does not boot shows nothing, least of all that the series is needed.
+        before = before.model_copy(update={"status": Status.ERROR})
+    outcome = _outcome(before, after, _only_old_warnings(base, patched))
+    if check.proves and outcome in (Outcome.HELD, Outcome.INHERITED):
+        outcome = Outcome.UNPROVEN
+    sometimes_skipped = 0 < before.runs < len(base) or 0 < after.runs < len(patched)
+    if sometimes_skipped and outcome in (Outcome.FIXED, Outcome.HELD, Outcome.NEW):
+        outcome = Outcome.FLAKY
+    modelled = any(run.evidence is Evidence.MODELLED for run in (*base, *patched))
+    return CheckResult(
+        id=check.id,
+        arch=arch,
+        outcome=outcome,
+        evidence=Evidence.MODELLED if modelled else Evidence.REAL,
+        proves=check.proves,
+        base=before,
+        patched=after,
+    )
+
+
+def summarise(runs: Runs) -> Side:
+    """The repeats of one side, told by the worst of them."""
+    if not runs:
+        return Side(status=Status.ABSENT)
+    worst_first = [Status.ERROR, Status.FAILED, Status.PASSED, Status.SKIPPED, Status.ABSENT]
+    worst = min(
+        runs, key=lambda run: (worst_first.index(run.status), run.failure is not Failure.BOOT)
+    )
+    restores = [run.restore_seconds for run in runs if run.restore_seconds is not None]
+    return Side(
+        status=worst.status,
+        runs=sum(run.status in (Status.PASSED, Status.FAILED) for run in runs),
+        failures=sum(run.status is Status.FAILED for run in runs),
+        failure=worst.failure,
+        message=worst.message,
+        detail=worst.detail,
+        kernel_reports=tuple(dict.fromkeys(found.title for run in runs for found in run.reports)),
+        seconds=round(sum(run.seconds for run in runs), 3),
+        restore_seconds=max(restores, default=None),
+    )
+
+
+def _outcome(base: Side, patched: Side, only_old_warnings: bool) -> Outcome:
+    if Status.ERROR in (base.status, patched.status):
+        return Outcome.ERROR
+    if not patched.runs:
+        return Outcome.LOST if base.runs else Outcome.SKIPPED
+    if not base.runs:
+        return Outcome.FAILING if patched.failures else Outcome.NEW
+    if all(side.failures in (0, side.runs) for side in (base, patched)):
+        if not patched.failures:
+            return Outcome.FIXED if base.failures else Outcome.HELD
+        if not base.failures:
+            return Outcome.REGRESSED
+        return Outcome.INHERITED if only_old_warnings else Outcome.FAILING
+    if _fails_more(patched, base):
+        return Outcome.REGRESSED
+    return Outcome.FIXED if not patched.failures and _fails_more(base, patched) else Outcome.FLAKY
+
+
+def _only_old_warnings(base: Runs, patched: Runs) -> bool:
+    if any(run.failure not in (None, Failure.WARNING) for run in (*base, *patched)):
+        return False
+    old, now = ([found for run in runs for found in run.reports] for runs in (base, patched))
+    return not new_reports(old, now)
+
+
+def _fails_more(one: Side, other: Side) -> bool:
+    """Fisher's exact test, one-sided."""
+    failures = one.failures + other.failures
+    as_extreme = sum(
+        comb(one.runs, share) * comb(other.runs, failures - share)
+        for share in range(one.failures, min(one.runs, failures) + 1)
+    )
+    return as_extreme / comb(one.runs + other.runs, failures) <= SIGNIFICANCE

@@ -1,0 +1,79 @@
+"""From checks, findings and mutants to one verdict and its first cause."""
+
+from collections.abc import Iterator, Sequence
+
+from kpatch_lab.verdict.observation import Status
+from kpatch_lab.verdict.result import (
+    CheckResult,
+    Finding,
+    MutantOutcome,
+    MutantResult,
+    Outcome,
+    Severity,
+    Side,
+    Verdict,
+)
+
+_EXPLANATIONS = {
+    Outcome.UNPROVEN: "is marked `proves`, but does the same on the base as with the series",
+    Outcome.REGRESSED: "is worse with the series than on the base",
+    Outcome.FAILING: "fails with the series",
+    Outcome.LOST: "ran on the base, but not with the series",
+    Outcome.NEW: "is marked `proves`, but did not run on the base",
+    Outcome.SKIPPED: "is marked `proves`, but was skipped",
+    Outcome.FLAKY: "did not give the same result each time",
+    Outcome.ERROR: "could not be judged",
+}
+
+
+def check_verdict(check: CheckResult) -> Verdict:
+    if check.outcome in (Outcome.UNPROVEN, Outcome.REGRESSED, Outcome.FAILING):
+        return Verdict.FAIL
+    if check.outcome in (Outcome.LOST, Outcome.FLAKY, Outcome.ERROR):
+        return Verdict.INCONCLUSIVE
+    if check.proves and check.outcome is not Outcome.FIXED:
+        return Verdict.INCONCLUSIVE
+    return Verdict.PASS
+
+
+def decide(
+    checks: Sequence[CheckResult], findings: Sequence[Finding], mutants: Sequence[MutantResult]
+) -> tuple[Verdict, str]:
+    """Fail outranks inconclusive, which outranks pass."""
+    objections = list(_objections(checks, findings, mutants))
+    for wanted in (Verdict.FAIL, Verdict.INCONCLUSIVE):
+        for verdict, cause in objections:
+            if verdict is wanted:
+                return verdict, cause
+    return Verdict.PASS, ""
+
+
+def _objections(
+    checks: Sequence[CheckResult], findings: Sequence[Finding], mutants: Sequence[MutantResult]
+) -> Iterator[tuple[Verdict, str]]:
+    for finding in findings:
+        if finding.severity is not Severity.WARN:
+            yield Verdict(finding.severity.value), finding.message
+    for check in checks:
+        if (verdict := check_verdict(check)) is not Verdict.PASS:
+            yield verdict, _cause(check)
+    for mutant in mutants:
+        if mutant.outcome is not MutantOutcome.CAUGHT:
+            yield Verdict.FAIL, f"The mutant {mutant.name} was not caught: {mutant.message}"
+    if not checks:
+        yield Verdict.INCONCLUSIVE, "No check ran."
+    for arch in dict.fromkeys(check.arch for check in checks):
+        own = [check for check in checks if check.arch == arch]
+        if all(check.outcome is Outcome.SKIPPED for check in own):
+            yield Verdict.INCONCLUSIVE, f"Every check was skipped on {arch}: {own[0].base.message}"
+
+
+def _cause(check: CheckResult) -> str:
+    heading = f"{check.id} {_EXPLANATIONS[check.outcome]}"
+    base_tells = check.base.status is Status.ERROR or check.patched.status is Status.PASSED
+    name, side = ("base", check.base) if base_tells else ("patched", check.patched)
+    return f"{heading}.\n{_told(name, side)}".strip()
+
+
+def _told(name: str, side: Side) -> str:
+    return f"On the {name} kernel: {side.message}\n{side.detail}" if side.message else ""

@@ -1,0 +1,56 @@
+"""What one run of one check on one kernel showed."""
+
+from enum import Enum
+
+from kpatch_lab.core.data import Record
+from kpatch_lab.crash.reports import KernelReport
+
+
+class Word(str, Enum):
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Status(Word):
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    ERROR = "error"
+    ABSENT = "absent"
+
+
+class Failure(Word):
+    CHECK = "check"  # the check's own body
+    WARNING = "warning"  # nothing but kernel warnings
+    CRASH = "crash"
+    HANG = "hang"
+    BOOT = "boot"
+
+
+class Evidence(Word):
+    REAL = "real"
+    MODELLED = "modelled"
+
+
+class Check(Record):
+    id: str
+    proves: bool = False
+
+    def is_named(self, name: str) -> bool:
+        """Whether `name` is this check's id or its tail, with or without parameters."""
+        forms = (self.id, self.id.partition("[")[0])
+        return any(form == name or form.endswith(f"::{name}") for form in forms)
+
+
+class Observation(Record):
+    id: str
+    status: Status
+    failure: Failure | None = None
+    message: str = ""
+    detail: str = ""
+    evidence: Evidence = Evidence.REAL
+    reports: tuple[KernelReport, ...] = ()
+    boot_reports: tuple[KernelReport, ...] = ()
+    detectors_off: tuple[str, ...] = ()
+    seconds: float = 0
+    restore_seconds: float | None = None

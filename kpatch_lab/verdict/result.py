@@ -1,0 +1,149 @@
+"""The format of result.json. `result.schema.json` is generated from it."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from kpatch_lab.core.data import Record
+from kpatch_lab.core.errors import ExitStatus
+from kpatch_lab.verdict.observation import Evidence, Failure, Status, Word
+
+
+class Verdict(Word):
+    PASS = "pass"
+    FAIL = "fail"
+    INCONCLUSIVE = "inconclusive"
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        return ExitStatus[self.name]
+
+
+class Outcome(Word):
+    FIXED = "fixed"
+    HELD = "held"
+    UNPROVEN = "unproven"
+    REGRESSED = "regressed"
+    FAILING = "failing"
+    INHERITED = "inherited"
+    NEW = "new"
+    LOST = "lost"
+    SKIPPED = "skipped"
+    FLAKY = "flaky"
+    ERROR = "error"
+
+
+class Severity(Word):
+    FAIL = "fail"
+    INCONCLUSIVE = "inconclusive"
+    WARN = "warn"
+
+
+class MutantOutcome(Word):
+    CAUGHT = "caught"
+    SURVIVED = "survived"
+    ERROR = "error"
+
+
+class Part(Record):
+    # Later releases may add keys without changing the format's number.
+    model_config = ConfigDict(extra="allow", populate_by_name=True)
+
+
+class Side(Part):
+    """A check on one kernel, over all its repeats."""
+
+    status: Status
+    runs: int = 0
+    failures: int = 0
+    failure: Failure | None = None
+    message: str = ""
+    detail: str = ""
+    kernel_reports: tuple[str, ...] = ()
+    seconds: float = 0
+    restore_seconds: float | None = None
+
+
+class CheckResult(Part):
+    id: str
+    arch: str
+    outcome: Outcome
+    evidence: Evidence
+    proves: bool
+    base: Side
+    patched: Side
+
+
+class Finding(Part):
+    kind: str
+    severity: Severity
+    message: str
+    arch: str | None = None
+    patch: int | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+class MutantResult(Part):
+    name: str
+    arch: str
+    outcome: MutantOutcome
+    caught_by: tuple[str, ...] = ()
+    message: str = ""
+
+
+class PatchInfo(Part):
+    number: int
+    subject: str
+
+
+class SeriesInfo(Part):
+    title: str
+    patches: tuple[PatchInfo, ...]
+    requires: tuple[str, ...] = ()
+    links: tuple[str, ...] = ()
+
+
+class BaseInfo(Part):
+    declared: str | None = Field(description="what the series or --base named")
+    actual: str | None = Field(default=None, description="the version in the tree's Makefile")
+    origin: str | None = None
+    commit: str | None = Field(default=None, description="in the repository given with --tree")
+    tree: str | None = None
+
+
+class KernelInfo(Part):
+    arch: str
+    side: str
+    release: str
+    tree: str
+    config: str = Field(description="the .config, relative to result.json")
+    config_sha256: str
+    toolchain: str
+    qemu: str
+    accelerator: str
+
+
+class Timing(Part):
+    stage: str
+    title: str
+    seconds: float
+    outcome: str = ""
+
+
+class Result(Part):
+    schema_version: Literal[1] = Field(alias="schema")
+    lab_version: str
+    verdict: Verdict
+    cause: str = Field(description="the first cause of a verdict other than pass")
+    series: SeriesInfo
+    base: BaseInfo
+    checks: tuple[CheckResult, ...]
+    findings: tuple[Finding, ...]
+    mutants: tuple[MutantResult, ...]
+    notes: tuple[str, ...]
+    kernels: tuple[KernelInfo, ...]
+    timings: tuple[Timing, ...]
+
+    def to_json(self) -> str:
+        return self.model_dump_json(by_alias=True, indent=2) + "\n"

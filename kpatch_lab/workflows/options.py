@@ -1,0 +1,27 @@
+"""What the user chose on top of a series."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from kpatch_lab.core.arch import DEFAULT_ARCH, Arch, load_arch
+from kpatch_lab.series.model import Series
+
+DEFAULT_BASE = "6.12"
+
+
+@dataclass(frozen=True)
+class Options:
+    base: str | None = None
+    tree: Path | None = None
+    arch: tuple[str, ...] = ()
+    config: tuple[str, ...] = ()
+    image: str | None = None
+    timeout: float | None = None
+
+    def declared_base(self, series: Series) -> str | None:
+        return self.base or next((part.base for part in reversed(series.stack) if part.base), None)
+
+    def architectures(self, series: Series) -> list[Arch]:
+        return [
+            load_arch(name) for name in dict.fromkeys(self.arch or series.arch or [DEFAULT_ARCH])
+        ]

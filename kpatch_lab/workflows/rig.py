@@ -1,0 +1,45 @@
+"""What this host brings for one architecture: a compiler, QEMU and a guest image."""
+
+from dataclasses import dataclass
+
+from kpatch_lab.build.config import ConfigRequest, config_request
+from kpatch_lab.build.toolchain import find_toolchain
+from kpatch_lab.core import events
+from kpatch_lab.core.arch import Arch
+from kpatch_lab.core.cache import Cache
+from kpatch_lab.core.settings import GuestSettings
+from kpatch_lab.guest.image import read_recipe
+from kpatch_lab.guest.qemu_command import find_qemu
+from kpatch_lab.guest.snapshot import Launcher
+from kpatch_lab.series.model import Series
+from kpatch_lab.workflows.options import Options
+
+
+@dataclass(frozen=True)
+class Rig:
+    arch: Arch
+    launcher: Launcher
+    request: ConfigRequest
+    settings: GuestSettings
+
+
+def prepare_rig(cache: Cache, arch: Arch, series: Series, options: Options) -> Rig:
+    """Whatever is missing or misspelt comes out here, before minutes of building."""
+    fragments = [fragment for part in series.stack for fragment in part.config]
+    request = config_request(arch, [*fragments, *options.config])
+    settings = GuestSettings()
+    for part in series.stack:
+        settings = settings.overridden_by(part.guest)
+    if options.image:
+        settings = settings.overridden_by(GuestSettings(image=options.image))
+    read_recipe(settings.image)
+
+    qemu = find_qemu(arch)
+    events.note(str(qemu.accelerator))
+    if options.timeout:
+        # Whoever types a timeout means it for this machine, so the scaling is undone.
+        unscaled = options.timeout / qemu.accelerator.timeout_scale
+        settings = settings.overridden_by(GuestSettings(timeout=unscaled))
+    launcher = Launcher(cache, find_toolchain(arch), qemu)
+    launcher.image(settings.image)
+    return Rig(arch, launcher, request, settings)

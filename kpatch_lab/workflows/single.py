@@ -1,0 +1,51 @@
+"""One kernel of a series, for `exec`, `shell`, `inspect` and pytest on its own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kpatch_lab.checks.boot import boot_failure_text, read_boot
+from kpatch_lab.core import events
+from kpatch_lab.core.cache import Cache
+from kpatch_lab.core.errors import GuestFailure, InputError, LabError
+from kpatch_lab.crash.reports import read_reports
+from kpatch_lab.crash.stops import describe_stop
+from kpatch_lab.guest.guest import Guest
+from kpatch_lab.guest.snapshot import BootFailed
+from kpatch_lab.series.model import Series
+from kpatch_lab.workflows.kernels import Kernels
+from kpatch_lab.workflows.options import Options
+from kpatch_lab.workflows.rig import Rig, prepare_rig
+from kpatch_lab.workflows.trees import apply_series, find_base
+
+
+def prepare_kernels(series: Series, options: Options) -> tuple[Rig, Kernels]:
+    """For the one architecture that was chosen, or else the series' first."""
+    if len(set(options.arch)) > 1:
+        raise InputError("This command boots one guest, so it takes one --arch.")
+    cache = Cache.open()
+    rig = prepare_rig(cache, options.architectures(series)[0], series, options)
+    return rig, Kernels(rig, apply_series(cache, find_base(cache, series, options), series))
+
+
+@contextmanager
+def running_guest(series: Series, options: Options, side: str) -> Iterator[Guest]:
+    """A fresh guest. What its kernel warns of is announced, and a late crash is raised."""
+    rig, kernels = prepare_kernels(series, options)
+    side = side if series.patches else "base"
+    kernel = kernels.base if side == "base" else kernels.patched
+    try:
+        with events.stage("boot", f"boot {kernels.title(side)}"):
+            snapshot = rig.launcher.snapshot(kernel, rig.settings)
+    except BootFailed as error:
+        raise LabError(f"The kernel does not boot: {boot_failure_text(error)}") from error
+    for report in read_boot(snapshot).reports:
+        events.note(f"At boot, the kernel reported: {report.title}")
+    with snapshot.restore(rig.settings.timeout) as guest:
+        try:
+            yield guest
+            guest.settle()
+        except GuestFailure as failure:
+            failure.args = ("\n".join(describe_stop(failure, guest.console)),)
+            raise
+        for report in read_reports(guest.console):
+            events.note(f"The kernel reported: {report.title}\n{report.excerpt}")

@@ -1,0 +1,164 @@
+"""From a series to its verdict."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from kpatch_lab import __version__
+from kpatch_lab.checks.pytest_runner import Suite
+from kpatch_lab.core import events
+from kpatch_lab.core.cache import Cache
+from kpatch_lab.core.errors import InputError, LabError, SeriesError
+from kpatch_lab.series.model import Mutant, Series
+from kpatch_lab.series.reader import read_mutants
+from kpatch_lab.verdict.decide import decide
+from kpatch_lab.verdict.findings import not_compiled_findings
+from kpatch_lab.verdict.result import (
+    BaseInfo,
+    Finding,
+    PatchInfo,
+    Result,
+    SeriesInfo,
+    Severity,
+    Timing,
+)
+from kpatch_lab.workflows.comparison import Comparison, Tally
+from kpatch_lab.workflows.options import Options
+from kpatch_lab.workflows.output import OutputFolder
+from kpatch_lab.workflows.rig import prepare_rig
+from kpatch_lab.workflows.trees import apply_series, find_base
+
+_NO_CHECKS = (
+    "The series has no checks. All that was tested is that it builds, boots and adds no kernel "
+    "warning at boot; nothing more was shown."
+)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    checks: tuple[Path, ...] = ()
+    repeat: int = 1
+    mutants: bool = False
+    out: Path | None = None
+
+
+def validate(series: Series, options: Options, run: RunOptions) -> tuple[Result, Path]:
+    """The result and the folder that holds it. Bad input is raised; all else is in the result."""
+    cache = Cache.open()
+    validation = _Validation(cache, series, options, run)
+    with events.subscribed(validation.record), validation.as_findings(None):
+        validation.run()
+    result = validation.result()
+    validation.out.write_result(result)
+    return result, validation.out.path
+
+
+class _Validation:
+    def __init__(self, cache: Cache, series: Series, options: Options, run: RunOptions) -> None:
+        self.cache = cache
+        self.series = series
+        self.options = options
+        self.run_options = run
+        self.out = OutputFolder(cache, run.out)
+        self.tally = Tally()
+        self.base = BaseInfo(declared=options.declared_base(series))
+        self.notes: list[str] = []
+        self.timings: list[Timing] = []
+
+    def run(self) -> None:
+        cache, series, options = self.cache, self.series, self.options
+        mutants = read_mutants(series) if self.run_options.mutants else ()
+        paths = tuple(path.resolve() for path in self.run_options.checks) or series.checks
+        if mutants and not paths:
+            raise InputError("--mutants was given, but there are no checks to catch them.")
+        if not paths:
+            events.note(_NO_CHECKS)
+        architectures = options.architectures(series)
+        suites = [Suite(paths, series.fixtures, arch.name) for arch in architectures]
+        checks = [suite.collect() if paths else () for suite in suites]
+        rigs = [prepare_rig(cache, arch, series, options) for arch in architectures]
+
+        base = find_base(cache, series, options)
+        self.base = BaseInfo(
+            declared=self.base.declared,
+            actual=str(base.version),
+            origin=base.origin,
+            commit=base.user_commit,
+            tree=base.source.tree,
+        )
+        trees = apply_series(cache, base, series)
+
+        finished = []
+        for rig, suite, own in zip(rigs, suites, checks, strict=True):
+            repeat = self.run_options.repeat
+            comparison = Comparison(rig, trees, suite, own, repeat, self.out, self.tally)
+            with self.as_findings(rig.arch.name):
+                comparison.run()
+                finished.append(comparison)
+        if len(finished) == len(rigs):
+            changed = trees.store.changed_files(trees.base, trees.patched)
+            self.tally.findings += not_compiled_findings(changed, self.tally.compiled_files)
+            self._try_mutants(mutants, finished)
+
+    def _try_mutants(self, mutants: Sequence[Mutant], comparisons: Sequence[Comparison]) -> None:
+        """Each is tried on the first architecture that has a check that it names."""
+        every_check = [check for comparison in comparisons for check in comparison.checks]
+        for mutant in mutants:
+            able = (each for each in comparisons if each.names_a_check_of(mutant))
+            self.tally.mutants.append(next(able, comparisons[0]).try_mutant(mutant, every_check))
+
+    @contextmanager
+    def as_findings(self, arch: str | None) -> Iterator[None]:
+        try:
+            yield
+        except SeriesError as error:
+            self.tally.findings.append(
+                Finding(
+                    kind=error.kind,
+                    severity=Severity.FAIL,
+                    message=str(error),
+                    arch=arch,
+                    patch=error.patch,
+                    file=error.file,
+                    line=error.line,
+                )
+            )
+        except (LabError, OSError) as error:
+            self.tally.findings.append(
+                Finding(kind="lab", severity=Severity.INCONCLUSIVE, message=str(error), arch=arch)
+            )
+
+    def record(self, event: events.Event) -> None:
+        if isinstance(event, events.Note) and event.text not in self.notes:
+            self.notes.append(event.text)
+        elif isinstance(event, events.Finished):
+            stage, seconds = event.stage, round(event.seconds, 3)
+            self.timings.append(
+                Timing(stage=stage.name, title=stage.title, seconds=seconds, outcome=stage.outcome)
+            )
+
+    def result(self) -> Result:
+        tally, series = self.tally, self.series
+        verdict, cause = decide(tally.checks, tally.findings, tally.mutants)
+        return Result(
+            schema=1,
+            lab_version=__version__,
+            verdict=verdict,
+            cause=cause,
+            series=SeriesInfo(
+                title=series.title,
+                patches=tuple(
+                    PatchInfo(number=p.number, subject=p.subject) for p in series.patches
+                ),
+                requires=tuple(required.title for required in series.requires),
+                links=series.links,
+            ),
+            base=self.base,
+            checks=tuple(tally.checks),
+            findings=tuple(tally.findings),
+            mutants=tuple(tally.mutants),
+            notes=tuple(self.notes),
+            kernels=tuple(tally.kernels),
+            timings=tuple(self.timings),
+        )
