@@ -1,0 +1,69 @@
+#!/bin/sh
+# Installs what is missing: system packages, then .venv. Further packages may be
+# named as arguments.
+set -eu
+cd "$(dirname "$0")/.."
+python=${PYTHON:-python3}
+
+packages="bc bison ca-certificates ccache cpio flex gcc git libc6-dev libelf-dev libssl-dev make
+	perl python3 python3-venv qemu-system-x86 xz-utils $*"
+# The default guest is x86-64 on every host.
+[ "$(uname -m)" = x86_64 ] || packages="$packages gcc-x86-64-linux-gnu libc6-dev-amd64-cross"
+
+install_with_apt() {
+	missing=
+	for package in $packages; do
+		dpkg-query -W -f '${Status}\n' "$package" 2>/dev/null | grep -q 'ok installed' ||
+			missing="$missing $package"
+	done
+	[ -n "$missing" ] || return 0
+	sudo=
+	if [ "$(id -u)" != 0 ]; then
+		sudo=sudo
+		if ! command -v sudo >/dev/null; then
+			echo "As root, run: apt-get install$missing" >&2
+			exit 1
+		fi
+	fi
+	echo "Installing:$missing"
+	# One unreachable source need not matter; the install says if it did.
+	$sudo apt-get update -q || true
+	$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $missing
+}
+
+name_packages() {
+	missing=
+	for program in bc bison cpio flex gcc git make perl qemu-system-x86_64 "$python"; do
+		command -v "$program" >/dev/null || missing="$missing $program"
+	done
+	printf '#include <libelf.h>\nint main(void) { return 0; }\n' |
+		gcc -x c - -static -o /dev/null 2>/dev/null || missing="$missing libelf.h-or-static-libc"
+	[ -n "$missing" ] || return 0
+	common="bc bison busybox ccache cpio flex gcc git make perl"
+	cat >&2 <<-END
+		Missing:$missing
+		Install these packages, then run make again:
+		  Fedora:   $common elfutils-libelf-devel glibc-static openssl-devel python3 qemu-system-x86
+		  Arch:     $common libelf openssl python qemu-system-x86
+		  openSUSE: $common busybox-static glibc-devel-static libelf-devel libopenssl-devel python3 qemu-x86
+	END
+	exit 1
+}
+
+if command -v apt-get >/dev/null && command -v dpkg-query >/dev/null; then
+	install_with_apt
+else
+	name_packages
+fi
+
+wanted=$({ pwd; cat pyproject.toml constraints.txt; } | cksum)
+if [ "$(cat .venv/installed 2>/dev/null)" != "$wanted" ]; then
+	if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+		echo "kpatch_lab needs Python 3.11 or later. Name one: make PYTHON=python3.12" >&2
+		exit 1
+	fi
+	echo "Setting up .venv"
+	"$python" -m venv .venv
+	.venv/bin/python -m pip install -q -c constraints.txt -e '.[dev]'
+	echo "$wanted" >.venv/installed
+fi

@@ -1,0 +1,86 @@
+"""Drives the real command on the default base, and makes patches against that base."""
+
+import difflib
+import json
+import subprocess
+import sys
+import textwrap
+from functools import cache
+from pathlib import Path
+
+from kpatch_lab.core.cache import Cache
+from kpatch_lab.source.base import find_release
+from kpatch_lab.source.store import GitStore
+
+COMMAND = [sys.executable, "-m", "kpatch_lab"]
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def lab(*args, **kwargs):
+    kwargs.setdefault("text", True)
+    if "input" not in kwargs:
+        kwargs["stdin"] = subprocess.DEVNULL
+    done = subprocess.run([*COMMAND, *map(str, args)], capture_output=True, **kwargs)
+    assert "Traceback" not in str(done.stderr) or args[0] == "inspect"
+    return done
+
+
+def run(folder, *args, checks=None):
+    """The exit status and result of `run`, with `checks` as the text of a check file."""
+    if checks:
+        (folder / "test_x.py").write_text("import pytest\n" + textwrap.dedent(checks))
+        args = (*args, "--checks", folder / "test_x.py")
+    done = lab("run", *args, "--json", "--out", folder / "out")
+    assert done.stdout, done.stderr
+    return done.returncode, json.loads(done.stdout)
+
+
+def by_name(result):
+    return {check["id"].partition("::")[2]: check for check in result["checks"]}
+
+
+def outcomes(result):
+    return {name: check["outcome"] for name, check in by_name(result).items()}
+
+
+@cache
+def base_file(name):
+    store = GitStore(Cache.open())
+    return store.git("show", f"{find_release(store, '6.12').source.tree}:{name}") + "\n"
+
+
+def diff(name, old, new):
+    header = f"diff --git a/{name} b/{name}\n" + ("" if old else "new file mode 100644\n")
+    lines = (text.splitlines(keepends=True) for text in (old, new))
+    return header + "".join(
+        difflib.unified_diff(*lines, f"a/{name}" if old else "/dev/null", f"b/{name}")
+    )
+
+
+def appended(name, text):
+    return diff(name, base_file(name), base_file(name) + text)
+
+
+def write_patch(path, subject, *diffs, message="For a test."):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(
+        f"From: Author <author@example.org>\nSubject: [PATCH] {subject}\n\n{message}\n---\n"
+        + "".join(diffs)
+    )
+    return path
+
+
+def built_in(code):
+    """A diff that adds C code to a small file of every kernel."""
+    includes = "#include <linux/debugfs.h>\n#include <linux/delay.h>\n#include <linux/slab.h>\n"
+    return appended("kernel/ksysfs.c", includes + textwrap.dedent(code))
+
+
+def on_reading_fscaps(statement):
+    """A diff after which reading /sys/kernel/fscaps does `statement` first."""
+    name, anchor = "kernel/ksysfs.c", '\treturn sprintf(buf, "%d\\n", file_caps_enabled);'
+    old = base_file(name)
+    if anchor not in old:
+        anchor = anchor.replace("sprintf", "sysfs_emit")
+    assert anchor in old
+    return diff(name, old, old.replace(anchor, f"\t{statement}\n{anchor}"))
