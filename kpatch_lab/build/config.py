@@ -12,7 +12,7 @@ from kpatch_lab.core.errors import InputError
 Options = Mapping[str, str]  # name without CONFIG_, and value; "n" for an option that is off
 
 _SET = re.compile(r'CONFIG_(\w+)\s*=\s*("(?:[^"\\]|\\.)*"|[\w-]+)\s*(?:#.*)?')
-_UNSET = re.compile(r"# CONFIG_(\w+) is not set")
+_UNSET = re.compile(r"#\s*CONFIG_(\w+)\s+is\s+not\s+set\s*(?:#.*)?")
 _ALWAYS_ON = {
     **dict.fromkeys(("BUG", "PRINTK", "KALLSYMS"), "without it kernel warnings go unseen"),
     **dict.fromkeys(
