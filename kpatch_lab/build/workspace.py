@@ -68,7 +68,17 @@ class Workspace:
                 with events.stage("source", "check out the tree"):
                     self._git("read-tree", "-u", "--reset", source.tree)
             else:
+                self._drop_orphaned_objects(source)
                 self._git("read-tree", "-u", "--reset", source.tree)
+
+    def _drop_orphaned_objects(self, source: Source) -> None:
+        """make takes an object without a source for current, and would link another tree's code."""
+        gone = self._git(
+            "diff-index", "--cached", "-z", "--name-only", "--diff-filter=A", source.tree
+        )
+        for path in (self.objects / name for name in gone.split("\0")[:-1]):
+            if path.suffix in (".c", ".S", ".rs") and path.parent.is_dir():
+                path.with_suffix(".o").unlink(missing_ok=True)
 
     def write_config(self, text: str) -> None:
         path = self.objects / ".config"
