@@ -21,6 +21,7 @@ _HEADLINES = [
         (r"INFO: task .* blocked (?:in I/O wait )?for more than", "hung task"),
         (r"(?:rcu: )?INFO: rcu_\w+ (?:self-)?detected (?:expedited )?stall", "RCU stall"),
         (r"INFO: trying to register non-static key", "non-static lockdep key"),
+        (r"(?P<kind>BUG: Bad page (?:state|map|cache)) in process", ""),
         (r"BUG \S+ \(.*\): (?P<kind>[A-Za-z ]+)", ""),
         (
             r"(?P<kind>(?:BUG|WARNING): [A-Za-z_][A-Za-z_ >()/-]*?)"
@@ -38,7 +39,13 @@ _FRAME = re.compile(rf"^\s*(?:\(?\[<\w+>\] )?{_SYMBOL}")
 # Frames of the code that reports, which say nothing of the code that is wrong.
 _REPORTING = re.compile(
     r"_*(dump_|show_|ubsan|kasan|asan|print_|check_|lock_|lockdep|mark_|validate_|might_|v?panic"
-    r"|schedule|warn|report_|handle_|mutex_lock|raw_spin|down_|rwsem_|switch_to|register_lock)"
+    r"|schedule|warn|report_|handle_|mutex_lock|raw_spin|down_|rwsem_|switch_to|register_lock"
+    r"|bad_page)"
+)
+# These warn of their callers' faults, so all such faults share one function and one line.
+_ON_BEHALF = re.compile(
+    r"_*(refcount_|list_\w+_valid|debug_(print_)?object|local_bh_enable|lockdep_"
+    r"|lock_(release|acquire|downgrade)|fortify_|copy_overflow|skb_warn_bad|usercopy_)"
 )
 _EXCERPT_LINES = 45
 _TAINTS = {4: "machine check", 5: "bad page", 7: "oops", 9: "WARNING", 14: "soft lockup"}
@@ -64,6 +71,8 @@ def read_reports(console: str, new_taint: int = 0) -> list[KernelReport]:
     for (start, (kind, function, site)), end in zip(starts, ends, strict=False):
         body = lines[start : min(end, start + 200)]
         function = (function or _blamed_function(body)).partition(".")[0]
+        if _ON_BEHALF.match(function) and (caller := _blamed_function(body)):
+            kind, function = f"{kind} from {function}", caller.partition(".")[0]
         excerpt = "\n".join(body[:_EXCERPT_LINES]).partition("\n---[ end ")[0]
         report = KernelReport(kind=kind, function=function, site=site, excerpt=excerpt)
         reports.setdefault((report.title, site), report)
@@ -106,6 +115,6 @@ def _headline(line: str) -> tuple[str, str, str] | None:
 def _blamed_function(body: list[str]) -> str:
     for line in body:
         match = _FAULTING.search(line) or _FRAME.match(line)
-        if match and not _REPORTING.match(match["function"]):
+        if match and not any(skip.match(match["function"]) for skip in (_REPORTING, _ON_BEHALF)):
             return match["function"]
     return ""

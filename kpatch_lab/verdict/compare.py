@@ -21,7 +21,8 @@ def compare(check: Check, arch: str, base: Runs, patched: Runs) -> CheckResult:
     if check.proves and outcome in (Outcome.HELD, Outcome.INHERITED):
         outcome = Outcome.UNPROVEN
     sometimes_skipped = 0 < before.runs < len(base) or 0 < after.runs < len(patched)
-    if sometimes_skipped and outcome in (Outcome.FIXED, Outcome.HELD, Outcome.NEW):
+    passing = (Outcome.FIXED, Outcome.HELD, Outcome.NEW, Outcome.INHERITED)
+    if sometimes_skipped and outcome in passing:
         outcome = Outcome.FLAKY
     modelled = any(run.evidence is Evidence.MODELLED for run in (*base, *patched))
     return CheckResult(
