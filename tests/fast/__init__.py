@@ -1,0 +1,1 @@
+"""Tests that compile no kernel and boot no guest."""

@@ -1,0 +1,62 @@
+"""Cuts every test off from HOME, git settings, the real cache, apt's sources and the network."""
+
+import os
+import shutil
+
+import pytest
+
+from kpatch_lab.core.cache import Cache
+from kpatch_lab.source import base
+from kpatch_lab.source.store import GitStore
+
+from .support import TOY, Repository
+
+_INHERITED = ("GIT_", "XDG_", "CCACHE_", "KPATCH_LAB_", "FORCE_COLOR")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(_INHERITED) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    apt = tmp_path / "apt"
+    for folder in ("etc/apt/apt.conf.d", "etc/apt/preferences.d", "var/lib/apt/lists/partial"):
+        (apt / folder).mkdir(parents=True)
+    (apt / "etc/apt/sources.list").touch()
+    (apt / "status").touch()
+    (apt / "config").write_text(f'Dir "{apt}/";\nDir::State::status "{apt}/status";\n')
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("APT_CONFIG", str(apt / "config"))
+    monkeypatch.setenv("KPATCH_LAB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("KPATCH_LAB_KERNEL_MIRROR", "no-such-scheme://mirror")
+    monkeypatch.setenv("KPATCH_LAB_NO_KVM", "1")
+    monkeypatch.setattr(base, "INSTALLED_SOURCES", tmp_path / "usr-src")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def store():
+    return GitStore(Cache.open())
+
+
+@pytest.fixture
+def repo(tmp_path):
+    """A user's git repository that holds the toy kernel, tagged v6.12."""
+    shutil.copytree(TOY, tmp_path / "linux")
+    return Repository.create(tmp_path / "linux")
+
+
+@pytest.fixture
+def shim(tmp_path, monkeypatch):
+    """Puts a shell script first on PATH. In it, $real is the program that it stands for."""
+    folder, path = tmp_path / "shims", os.environ["PATH"]
+    folder.mkdir()
+    monkeypatch.setenv("PATH", f"{folder}:{path}")
+
+    def install(name, script):
+        real = shutil.which(name, path=path)
+        (folder / name).write_text(f"#!/bin/sh\nreal='{real}'\n{script}\n")
+        (folder / name).chmod(0o755)
+
+    return install

@@ -1,0 +1,187 @@
+"""Where a base comes from: the cache, a package, a mirror of kernel.org or the user's tree."""
+
+import hashlib
+import io
+import shutil
+import subprocess
+import tarfile
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+
+import pytest
+
+from kpatch_lab.core.errors import InputError, LabError
+from kpatch_lab.series.reader import read_series
+from kpatch_lab.source.apply import apply_patches
+from kpatch_lab.source.base import find_release, import_user_tree
+
+from .support import write
+
+needs_apt = pytest.mark.skipif(not shutil.which("apt-get"), reason="this host has no apt")
+
+
+def tarball(path, point, source):
+    """Linux 6.12.`point`, with a file that says where it came from."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    files = {
+        "Makefile": f"VERSION = 6\nPATCHLEVEL = 12\nSUBLEVEL = {point}\nEXTRAVERSION =\n",
+        "from": source,
+        ".gitignore": "*\n",
+        'odd "name".sh': "#!/bin/sh\n",
+    }
+    with tarfile.open(path, "w:xz", preset=0) as archive:
+        for name, text in files.items():
+            member = tarfile.TarInfo(f"linux/{name}")
+            member.size, member.mode = len(text), 0o755 if name.endswith(".sh") else 0o644
+            archive.addfile(member, io.BytesIO(text.encode()))
+        link = tarfile.TarInfo("linux/link")
+        link.type, link.linkname = tarfile.SYMTYPE, "from"
+        archive.addfile(link)
+    return path
+
+
+def sha256(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def install(point):
+    return tarball(Path("usr-src/linux-source-6.12.tar.xz"), point, "installed")
+
+
+def offer_by_apt(point):
+    fields = f"Package: linux-source-6.12\nVersion: 6.12.{point}-1\nArchitecture: all\n"
+    write("deb/DEBIAN/control", fields + "Maintainer: a\nDescription: b\n").parent.chmod(0o755)
+    tarball(Path("deb/usr/src/linux-source-6.12.tar.xz"), point, "apt")
+    deb = write("archive/source.deb", "")
+    subprocess.run(["dpkg-deb", "-Znone", "--build", "deb", deb], check=True)
+    listed = f"Filename: ./source.deb\nSize: {deb.stat().st_size}\nSHA256: {sha256(deb)}\n"
+    write("archive/Packages", fields + listed)
+    write("apt/etc/apt/sources.list", f"deb [trusted=yes] file:{deb.parent} ./\n")
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch):
+    """Adds a release to a mirror of kernel.org on the loopback interface."""
+    sums = write("mirror/v6.x/sha256sums.asc", "-----BEGIN PGP SIGNED MESSAGE-----\n\n")
+
+    def add(point):
+        name = f"linux-6.12.{point}.tar.xz" if point else "linux-6.12.tar.xz"
+        path = tarball(sums.parent / name, point, "mirror")
+        sums.write_text(f"{sums.read_text()}{sha256(path)}  {name}\n")
+        return path
+
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "mirror")
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
+        thread.start()
+        monkeypatch.setenv("KPATCH_LAB_KERNEL_MIRROR", f"http://127.0.0.1:{server.server_port}")
+        yield add
+        server.shutdown()
+        thread.join()
+
+
+def found(store, name):
+    base = find_release(store, name)
+    return str(base.version), store.git("show", f"{base.source.tree}:from")
+
+
+@needs_apt
+def test_the_order_is_cache_installed_package_apt_mirror(store, publish):
+    install(5)
+    offer_by_apt(7)
+    for point in (5, 7, 9):
+        publish(point)
+    assert found(store, "6.12") == ("6.12.5", "installed")
+    install(6)
+    assert found(store, "6.12") == ("6.12.5", "installed")
+    assert found(store, "6.12.7") == ("6.12.7", "apt")
+    assert found(store, "6.12.9") == ("6.12.9", "mirror")
+
+
+def test_a_line_means_its_newest_release_and_a_tag_is_exact(store, publish):
+    for point in (0, 10, 9):
+        publish(point)
+    assert found(store, "6.12") == ("6.12.10", "mirror")
+    assert found(store, "v6.12") == ("6.12", "mirror")
+    assert found(store, "6.12.9") == ("6.12.9", "mirror")
+    assert found(store, "6.12") == ("6.12.10", "mirror")
+
+
+def test_a_tarball_keeps_modes_links_and_ignored_files(store):
+    install(5)
+    rows = store.git("ls-tree", "-z", find_release(store, "6.12").source.tree).split("\0")[:-1]
+    assert {row.partition("\t")[2]: row[:6] for row in rows} == {
+        **dict.fromkeys(("Makefile", "from", ".gitignore"), "100644"),
+        'odd "name".sh': "100755",
+        "link": "120000",
+    }
+
+
+def test_a_tarball_with_the_wrong_checksum_is_not_used(store, publish):
+    tarball(publish(9), 9, "somewhere else")
+    with pytest.raises(LabError, match=r"6\.12\.9\.tar\.xz does not match its published SHA-256"):
+        find_release(store, "6.12")
+    assert store.git("for-each-ref") == ""
+
+
+def test_a_truncated_package_is_passed_over(store, publish):
+    path = install(5)
+    path.write_bytes(path.read_bytes()[:-80])
+    publish(9)
+    assert found(store, "6.12") == ("6.12.9", "mirror")
+
+
+@needs_apt
+def test_every_place_that_was_tried_is_listed(store, publish):
+    install(5)
+    offer_by_apt(7)
+    publish(9)
+    with pytest.raises(LabError) as failed:
+        find_release(store, "6.12.8")
+    _, cache, installed, apt, mirror, advice = str(failed.value).splitlines()
+    assert cache.endswith("the cache: not there")
+    assert installed.endswith("it holds 6.12.5")
+    assert apt.endswith("only as 6.12.7-1")
+    assert mirror.endswith("lists no linux-6.12.8.tar.xz")
+    assert "--tree" in advice
+
+
+def test_a_ref_needs_a_tree(store):
+    with pytest.raises(InputError, match="--tree"):
+        find_release(store, "origin/master")
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+
+@pytest.mark.parametrize("under_a_hook", [False, True])
+def test_the_users_tree_is_only_read(repo, request, monkeypatch, under_a_hook):
+    repo.commit("Raise the answer", {"include/answer.h": "#define ANSWER 43\n"})
+    patches = read_series(repo.patch_files()).patches
+    trees = repo.git("rev-parse", "v6.12^{tree}", "HEAD^{tree}").split()
+    write(repo.path / "staged", "staged")
+    repo.git("add", "staged")
+    write(repo.path / "include/answer.h", "not staged")
+    before = contents(repo.path)
+    if under_a_hook:
+        monkeypatch.setenv("GIT_DIR", str(repo.path / ".git"))
+        monkeypatch.setenv("GIT_INDEX_FILE", str(repo.path / ".git/index"))
+        monkeypatch.setenv("GIT_OBJECT_DIRECTORY", str(repo.path / ".git/objects"))
+        monkeypatch.setenv("GIT_WORK_TREE", str(repo.path))
+    store = request.getfixturevalue("store")
+    base = import_user_tree(store, repo.path, "6.12")
+    (patched,) = apply_patches(store, base.source, patches)
+    assert [base.source.tree, patched.tree] == trees
+    assert contents(repo.path) == before
+
+
+def test_a_wrong_ref_or_tree_is_bad_input(store, repo):
+    with pytest.raises(InputError, match="has no commit 'nowhere'"):
+        import_user_tree(store, repo.path, "nowhere")
+    repo.commit("Not Linux", {"Makefile": "all:\n"})
+    with pytest.raises(InputError, match="is no Linux tree"):
+        import_user_tree(store, repo.path, "HEAD")

@@ -1,0 +1,8 @@
+const char *speed(void)
+{
+#ifdef FAST
+	return "fast";
+#else
+	return "slow";
+#endif
+}
