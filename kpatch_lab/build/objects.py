@@ -50,9 +50,11 @@ def objects_to_compile(workspace: Workspace, config: Options, changed_files: lis
     changes = {f"../{name}".encode() for name in changed_files}
     changes |= {f"include/config/{name})".encode() for name in options}
     arch = workspace.source / "arch" / workspace.toolchain.arch.kernel_arch
+    # The top Makefile, not a Kbuild file, brings in these folders.
+    roots = (workspace.source, workspace.source / "lib", arch, arch / "lib", arch / "pci")
     records = (
         _record_of(workspace.objects / path.relative_to(workspace.source))
-        for root in (workspace.source, arch)
+        for root in roots
         for path in _planned_objects(root, config)
     )
     return sum(
@@ -86,7 +88,9 @@ def _planned_objects(folder: Path, config: Options) -> Iterator[Path]:
         ):
             lists.setdefault(listed[1], []).extend(listed[3].split())
     words = {*lists.get("obj", []), *lists.get("lib", [])}
-    for word in words.union(*(lists.get(word.removesuffix(".o"), []) for word in words)):
+    # A word may stand for a list of its own: a composite `name.o`, or `$(name-y)`.
+    parts = (lists.get(re.sub(r"^\$\(|-y\)$|\.o$", "", word), []) for word in words)
+    for word in words.union(*parts):
         path = folder / word
         if word.endswith("/") and ".." not in word:
             yield from _planned_objects(path, config)

@@ -1,7 +1,6 @@
 """Connects a program in the guest to this process's own streams."""
 
 import os
-import shutil
 import signal
 import sys
 import termios
@@ -42,7 +41,7 @@ def run_on_terminal(guest: Guest) -> int:
             os.kill(os.getpid(), signal.SIGINT)
 
     def resize(*_: object) -> None:
-        columns, rows = shutil.get_terminal_size()
+        columns, rows = os.get_terminal_size(_STDIN)
         process.resize_terminal(rows, columns)
 
     output = _sink(_STDOUT, lambda: None)

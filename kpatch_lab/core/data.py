@@ -1,18 +1,13 @@
 """Where the shipped series and guest descriptions are, and how their TOML is read."""
 
 import codecs
-import sys
+import tomllib
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from kpatch_lab.core.errors import InputError, suggestion
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries the data inside the package; a checkout has it at the top.

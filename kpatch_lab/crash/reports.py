@@ -48,7 +48,8 @@ _ON_BEHALF = re.compile(
     r"|lock_(release|acquire|downgrade)|fortify_|copy_overflow|skb_warn_bad|usercopy_)"
 )
 _EXCERPT_LINES = 45
-_TAINTS = {4: "machine check", 5: "bad page", 7: "oops", 9: "WARNING", 14: "soft lockup"}
+_MACHINE_CHECK_TAINT = 1 << 4  # no report that is read here explains it
+_TAINTS = {5: "bad page", 7: "oops", 9: "WARNING", 14: "soft lockup"}
 
 
 class KernelReport(Record):
@@ -77,7 +78,10 @@ def read_reports(console: str, new_taint: int = 0) -> list[KernelReport]:
         report = KernelReport(kind=kind, function=function, site=site, excerpt=excerpt)
         reports.setdefault((report.title, site), report)
     tainted = [name for bit, name in _TAINTS.items() if new_taint >> bit & 1]
-    return list(reports.values()) or [KernelReport(kind=f"taint by {name}") for name in tainted]
+    unexplained = [] if reports else tainted
+    if new_taint & _MACHINE_CHECK_TAINT:
+        unexplained.append("machine check")
+    return [*reports.values(), *(KernelReport(kind=f"taint by {name}") for name in unexplained)]
 
 
 def new_reports(old: Iterable[KernelReport], now: Iterable[KernelReport]) -> list[KernelReport]:

@@ -17,6 +17,7 @@ from kpatch_lab.guest.machine import Machine
 from kpatch_lab.guest.process import Command, GuestProcess
 
 _SETTLE_TIMEOUT = 15
+_MARKER = "kpatch-lab: settled"
 
 WorkloadCompiler = Callable[[str | Path, Sequence[str]], Path]
 
@@ -53,7 +54,7 @@ class Guest:
     @property
     def console(self) -> str:
         """What the kernel has printed since this guest was restored."""
-        return self._watch.console
+        return re.sub(rf"(?m)^(\[[ \d.]+\] )?{_MARKER} \w+$\n?", "", self._watch.console)
 
     def run(
         self,
@@ -135,7 +136,7 @@ class Guest:
 
     def settle(self) -> Health:
         """Drain RCU and the log, so that the console holds all that has gone wrong so far."""
-        marker = f"kpatch-lab: settled {secrets.token_hex(4)}"
+        marker = f"{_MARKER} {secrets.token_hex(4)}"
         try:
             said = self._built_in(Frame.SETTLE, [marker + "\n"], timeout=_SETTLE_TIMEOUT).decode()
         except OSError as error:

@@ -110,6 +110,7 @@ class Attempt:
             id=check_id,
             status=status,
             failure=failure,
+            body_skipped=self._skipped is not None,
             message=_encodable(message[:500]),
             detail=_encodable(detail[-_LONGEST_DETAIL:]),
             evidence=evidence,

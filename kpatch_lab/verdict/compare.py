@@ -18,6 +18,8 @@ def compare(check: Check, arch: str, base: Runs, patched: Runs) -> CheckResult:
         # A base that does not boot shows nothing, least of all that the series is needed.
         before = before.model_copy(update={"status": Status.ERROR})
     outcome = _outcome(before, after, _only_old_warnings(base, patched))
+    if outcome is Outcome.INHERITED and any(run.body_skipped for run in patched):
+        outcome = Outcome.SKIPPED if all(run.body_skipped for run in base) else Outcome.LOST
     if check.proves and outcome in (Outcome.HELD, Outcome.INHERITED):
         outcome = Outcome.UNPROVEN
     sometimes_skipped = 0 < before.runs < len(base) or 0 < after.runs < len(patched)

@@ -1,17 +1,12 @@
 """What one run of one check on one kernel showed."""
 
-from enum import Enum
+from enum import StrEnum
 
 from kpatch_lab.core.data import Record
 from kpatch_lab.crash.reports import KernelReport
 
 
-class Word(str, Enum):
-    def __str__(self) -> str:
-        return str(self.value)
-
-
-class Status(Word):
+class Status(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     SKIPPED = "skipped"
@@ -19,7 +14,7 @@ class Status(Word):
     ABSENT = "absent"
 
 
-class Failure(Word):
+class Failure(StrEnum):
     CHECK = "check"  # the check's own body
     WARNING = "warning"  # nothing but kernel warnings
     CRASH = "crash"
@@ -27,7 +22,7 @@ class Failure(Word):
     BOOT = "boot"
 
 
-class Evidence(Word):
+class Evidence(StrEnum):
     REAL = "real"
     MODELLED = "modelled"
 
@@ -46,6 +41,7 @@ class Observation(Record):
     id: str
     status: Status
     failure: Failure | None = None
+    body_skipped: bool = False  # a kernel warning makes even such a run a failed one
     message: str = ""
     detail: str = ""
     evidence: Evidence = Evidence.REAL

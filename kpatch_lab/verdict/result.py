@@ -1,15 +1,16 @@
 """The format of result.json. `result.schema.json` is generated from it."""
 
+from enum import StrEnum
 from typing import Literal
 
 from pydantic import ConfigDict, Field
 
 from kpatch_lab.core.data import Record
 from kpatch_lab.core.errors import ExitStatus
-from kpatch_lab.verdict.observation import Evidence, Failure, Status, Word
+from kpatch_lab.verdict.observation import Evidence, Failure, Status
 
 
-class Verdict(Word):
+class Verdict(StrEnum):
     PASS = "pass"
     FAIL = "fail"
     INCONCLUSIVE = "inconclusive"
@@ -19,7 +20,7 @@ class Verdict(Word):
         return ExitStatus[self.name]
 
 
-class Outcome(Word):
+class Outcome(StrEnum):
     FIXED = "fixed"
     HELD = "held"
     UNPROVEN = "unproven"
@@ -33,13 +34,13 @@ class Outcome(Word):
     ERROR = "error"
 
 
-class Severity(Word):
+class Severity(StrEnum):
     FAIL = "fail"
     INCONCLUSIVE = "inconclusive"
     WARN = "warn"
 
 
-class MutantOutcome(Word):
+class MutantOutcome(StrEnum):
     CAUGHT = "caught"
     SURVIVED = "survived"
     ERROR = "error"

@@ -45,7 +45,7 @@ class Kernels:
             return self._builder.build(self._trees.patched, config, self.title("patched"))
 
     def mutant(self, name: str, patches: Sequence[Patch], sources: Sequence[Source]) -> Kernel:
-        title = f"the mutant {name}"
+        title = self.title(f"mutant-{name}")
         with self._patches_at_fault(patches, sources):
             config = self._builder.configure(sources[-1], title, self._patched_config)
             return self._builder.build(sources[-1], config, title)

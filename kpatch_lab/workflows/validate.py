@@ -73,7 +73,7 @@ class _Validation:
         if mutants and not paths:
             raise InputError("--mutants was given, but there are no checks to catch them.")
         if not paths:
-            events.note(_NO_CHECKS)
+            self.notes.append(_NO_CHECKS)
         architectures = options.architectures(series)
         suites = [Suite(paths, series.fixtures, arch.name) for arch in architectures]
         checks = [suite.collect() if paths else () for suite in suites]

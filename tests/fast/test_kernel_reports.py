@@ -94,6 +94,7 @@ def test_an_ordinary_boot_has_no_report():
 
 def test_a_taint_counts_where_no_report_was_read():
     assert titles(read_reports("", 1 << 9)) == ["taint by WARNING"]
+    assert "taint by machine check" in titles(read_reports("BUG: old trouble\n", 1 << 4))
     assert titles(read_reports(warning("f"), 1 << 9)) == ["WARNING in f"]
     assert read_reports("", 1 << 12) == []  # an out-of-tree module
 

@@ -23,6 +23,7 @@ RUNS = {
     "b": {"status": "failed", "failure": "boot"},
     "w": {"status": "failed", "failure": "warning", "reports": [OLD]},
     "W": {"status": "failed", "failure": "warning", "reports": [OLD, NEW]},
+    "k": {"status": "failed", "failure": "warning", "reports": [OLD], "body_skipped": True},
     "F": {"status": "failed", "failure": "check", "reports": [OLD]},
 }
 
@@ -46,6 +47,8 @@ def judged(base, patched, proves=False):
     [
         *((base, "p", "fixed pass", "fixed pass") for base in "fchw"),
         ("p", "p", "held pass", "unproven fail"),
+        ("w", "k", "lost inconclusive", "lost inconclusive"),
+        ("k", "k", "skipped pass", "skipped inconclusive"),
         *(("p", patched, "regressed fail", "regressed fail") for patched in "fchwb"),
         *((base, "f", "failing fail", "failing fail") for base in ("f", "s", "")),
         ("c", "c", "failing fail", "failing fail"),

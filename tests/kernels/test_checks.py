@@ -180,7 +180,7 @@ def test_faults_of_the_lab_never_make_a_fix(tmp_path, series):
         "test_lost": "lost",
         "test_old_warning": "inherited",
         "test_new_warning_behind_old": "failing",
-        "test_panic_under_xfail": "failing",
+        "test_panic_under_xfail": "regressed",
         "test_pytest_dies_on_base": "error",
     }
     checks = by_name(result)

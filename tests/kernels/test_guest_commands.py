@@ -4,6 +4,7 @@ import os
 import select
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import drgn
@@ -113,7 +114,6 @@ def descendants(pid):
 @pytest.mark.parametrize("command", ["exec", "run"])
 def test_qemu_never_outlives_the_lab(tmp_path, command, signum):
     ready = tmp_path / "ready"
-    os.mkfifo(ready)
     arguments = ["exec", "--", "echo ready; sleep 1000"]
     if command == "run":
         (tmp_path / "test_x.py").write_text(
@@ -129,7 +129,9 @@ def test_qemu_never_outlives_the_lab(tmp_path, command, signum):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         if command == "run":
-            ready.read_text()
+            while not ready.exists():
+                assert process.poll() is None
+                time.sleep(0.1)
         else:
             assert process.stdout.readline() == b"ready\n"
         children = list(descendants(process.pid))
