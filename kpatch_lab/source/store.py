@@ -28,7 +28,11 @@ _ISOLATION = {
         for field, value in (("NAME", NAME), ("EMAIL", EMAIL), ("DATE", DATE))
     },
 }
-_CONFIG = ("gc.auto=0", "core.compression=1", "checkout.workers=0", "core.attributesFile=")
+_CONFIG = (
+    *("gc.auto=0", "core.compression=1", "checkout.workers=2", "core.attributesFile="),
+    # Otherwise each git process keeps a whole kernel's pack mapped.
+    *("core.packedGitWindowSize=8m", "core.packedGitLimit=32m"),
+)
 # Files must come out as the bytes that went in, whatever a tree's .gitattributes says.
 _NO_CONVERSION = "* -text -filter -ident -working-tree-encoding\n"
 
