@@ -17,6 +17,7 @@ _ARGUMENTS = (
     *("-p", "kpatch_lab.pytest_plugin", "-p", "no:cacheprovider", "--color=no", "--tb=short", "-v"),
     # A misspelt `proves`, or a check that returns its result, would pass without a word.
     *("--strict-markers", "-W", "error::pytest.PytestReturnNotNoneWarning"),
+    *("-W", "error::pytest.PytestCollectionWarning"),
 )
 # Unlike `-m pytest`, this keeps the checks' folder from shadowing the modules that pytest needs.
 _LAUNCHER = (

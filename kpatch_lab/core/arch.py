@@ -44,6 +44,6 @@ def load_arch(name: str) -> Arch:
     known = arch_names()
     if name not in known:
         raise InputError(
-            f"Unknown architecture {name!r}; there are {', '.join(known)}.{suggestion(name, known)}"
+            f"Unknown architecture {name!r}. Known: {', '.join(known)}.{suggestion(name, known)}"
         )
     return read_toml(VMIMAGES / "arch" / f"{name}.toml", Arch).model_copy(update={"name": name})

@@ -75,6 +75,8 @@ def read_reports(console: str, new_taint: int = 0) -> list[KernelReport]:
         if _ON_BEHALF.match(function) and (caller := _blamed_function(body)):
             kind, function = f"{kind} from {function}", caller.partition(".")[0]
         excerpt = "\n".join(body[:_EXCERPT_LINES]).partition("\n---[ end ")[0]
+        if "SAN" not in kind:  # a sanitizer goes on to say where the memory came from
+            excerpt = "".join(excerpt.partition("</TASK>")[:2])
         report = KernelReport(kind=kind, function=function, site=site, excerpt=excerpt)
         reports.setdefault((report.title, site), report)
     tainted = [name for bit, name in _TAINTS.items() if new_taint >> bit & 1]

@@ -41,13 +41,14 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> None:
     config = parent.config
-    if config.getoption("--kpatch-lab-channel") or not file_path.match("test_*.py"):
+    if config.getoption("--kpatch-lab-channel") or file_path.suffix != ".py":
         return
-    if (file_path.parent / "series.toml").is_file():
+    folder = next((up for up in file_path.parents if (up / "series.toml").is_file()), None)
+    if folder:
         from kpatch_lab.pytest_plugin.sessions import PlainSession
 
         session = config.pluginmanager.get_plugin(_NAME)
         if not isinstance(session, PlainSession):
             session = PlainSession(config)
             config.pluginmanager.register(session, _NAME)
-        session.add_series(file_path.parent)
+        session.add_series(folder)

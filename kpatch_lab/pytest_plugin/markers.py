@@ -27,6 +27,10 @@ def verify_markers(item: pytest.Item) -> None:
             )
 
 
+def needed_options(item: pytest.Item) -> tuple[str, ...]:
+    return tuple(name for name in _arguments(item, "needs") if name.startswith("CONFIG_"))
+
+
 def applies_to(item: pytest.Item, arch: str) -> bool:
     names = [load_arch(name).name for name in _arguments(item, "arch")]
     return not names or arch in names

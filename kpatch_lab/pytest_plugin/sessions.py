@@ -22,6 +22,7 @@ from kpatch_lab.guest.snapshot import Launcher
 from kpatch_lab.pytest_plugin import markers
 from kpatch_lab.pytest_plugin.attempt import Attempt
 from kpatch_lab.pytest_plugin.fixtures import Bench, CheckSession
+from kpatch_lab.pytest_plugin.mistakes import unknown_fixtures, vanished_checks
 from kpatch_lab.report.progress import PlainProgress
 from kpatch_lab.series.model import Series
 from kpatch_lab.series.reader import read_series
@@ -36,6 +37,7 @@ class LabSession(CheckSession):
         super().__init__(config)
         plan_descriptor, self._messages = map(int, channel.split(","))
         os.set_inheritable(self._messages, False)
+        self._files: list[Path] = []
         with open(plan_descriptor, "rb") as plan:
             self._plan = Plan.model_validate_json(plan.read())
 
@@ -60,7 +62,9 @@ class LabSession(CheckSession):
                 self._send(Message(bad_input=f"{path}:\n{traceback.format_exc(limit=-1)}"))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
+        if report.passed and report.nodeid.endswith(".py"):
+            self._files.append(self._config.rootpath / report.nodeid)
+        elif report.failed:
             lines = report.longreprtext.splitlines()
             said = [line[1:].strip() for line in lines if line.startswith("E ")] or lines
             self._send(Message(bad_input="\n  ".join([f"{report.nodeid}:", *said])))
@@ -72,9 +76,14 @@ class LabSession(CheckSession):
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         selected = self._plan.selected
+        for path in self._files:
+            for mistake in vanished_checks(path, items):
+                self._send(Message(bad_input=mistake))
         try:
             for item in items:
                 markers.verify_markers(item)
+                for mistake in unknown_fixtures(item):
+                    self._send(Message(bad_input=mistake))
             items[:] = [
                 item
                 for item in items
@@ -84,7 +93,11 @@ class LabSession(CheckSession):
         except InputError as error:
             self._send(Message(bad_input=str(error)))
         checks = (
-            Check(id=item.nodeid, proves=item.get_closest_marker("proves") is not None)
+            Check(
+                id=item.nodeid,
+                proves=item.get_closest_marker("proves") is not None,
+                needed_options=markers.needed_options(item),
+            )
             for item in items
         )
         self._send(Message(collected=tuple(checks)))
@@ -128,17 +141,20 @@ class PlainSession(CheckSession):
                 self.load_fixtures(path)
 
     def is_check(self, item: pytest.Item) -> bool:
-        return item.path.parent in self._series
+        return not self._series.keys().isdisjoint(item.path.parents)
+
+    def _folder_of(self, item: pytest.Item) -> Path:
+        return next(folder for folder in item.path.parents if folder in self._series)
 
     def bench_for(self, item: pytest.Item) -> Bench:
-        return self._benches[item.path.parent]
+        return self._benches[self._folder_of(item)]
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         try:
             for item in list(filter(self.is_check, items)):
                 markers.verify_markers(item)
-                arch = self._options.architectures(self._series[item.path.parent])[0]
+                arch = self._options.architectures(self._series[self._folder_of(item)])[0]
                 if not markers.applies_to(item, arch.name):
                     items.remove(item)
                     self._config.hook.pytest_deselected(items=[item])
@@ -152,7 +168,9 @@ class PlainSession(CheckSession):
             return
         from kpatch_lab.workflows.single import prepare_kernels  # the lab's sessions never build
 
-        folders = dict.fromkeys(item.path.parent for item in session.items if self.is_check(item))
+        folders = dict.fromkeys(
+            self._folder_of(item) for item in session.items if self.is_check(item)
+        )
         with events.subscribed(PlainProgress(lambda line: print(line, file=sys.stderr))):
             for folder in folders:
                 try:

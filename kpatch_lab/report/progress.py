@@ -25,7 +25,7 @@ class PlainProgress:
             self.advanced(event, self._how_far(event))
         elif isinstance(event, events.Finished):
             self.finished(event.stage)
-            outcome = event.stage.outcome or ("done" if event.completed else "failed")
+            outcome = event.stage.outcome or ("done" if event.completed else "stopped")
             self.line(f"{event.stage.title}: {outcome} ({duration(event.seconds)})")
         elif event.text not in self._notes:
             self._notes.add(event.text)

@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.text import Text
 
 from kpatch_lab.report.text import printable
-from kpatch_lab.verdict.decide import check_verdict
+from kpatch_lab.verdict.decide import check_verdict, telling_side
 from kpatch_lab.verdict.observation import Evidence, Status
 from kpatch_lab.verdict.result import CheckResult, MutantOutcome, Outcome, Result, Side, Verdict
 
@@ -73,8 +73,9 @@ def _mutant_rows(result: Result) -> Iterator[list[Text]]:
 
 def _remarks(result: Result) -> Iterator[str]:
     for check in result.checks:
-        if check.outcome in (Outcome.SKIPPED, Outcome.INHERITED):
-            yield f"{check.outcome}: {check.id}: {check.patched.message}"
+        message = telling_side(check)[1].message
+        if message and check.outcome is not Outcome.FIXED:
+            yield f"{check.outcome}: {check.id}: {message[:200]}"
     for finding in result.findings:
         if finding.message != result.cause:
             yield f"{finding.severity}: {finding.kind}: " + finding.message.partition("\n")[0]

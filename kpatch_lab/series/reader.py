@@ -1,7 +1,7 @@
 """Turns the user's SERIES arguments into one Series."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -67,7 +67,10 @@ def _read_folder(path: Path, required_by: tuple[Path, ...]) -> Series:
     requires: dict[object, Series] = {}
     for name in manifest.requires:
         sibling = folder.parent / name / MANIFEST_NAME
-        found = sibling if sibling.exists() else _locate(name, folder)
+        try:
+            found = sibling if sibling.exists() else _locate(name, folder)
+        except InputError as error:
+            raise InputError(f"{manifest_path}: requires: {error}") from error
         if found.is_dir() or found.suffix == ".toml":
             required = _read_folder(found, (*required_by, folder))
         else:
@@ -87,8 +90,23 @@ def _read_folder(path: Path, required_by: tuple[Path, ...]) -> Series:
         requires=tuple(requires.values()),
         links=manifest.links,
         guest=manifest.guest,
-        checks=tuple(sorted(folder.glob("test_*.py"))),
+        checks=tuple(_check_files(folder)),
     )
+
+
+def _check_files(folder: Path) -> Iterator[Path]:
+    """What pytest would collect, apart from a kernel's or a virtual environment's own tests."""
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith("."):
+            continue
+        if path.match("test_*.py") or path.match("*_test.py"):
+            yield path
+        elif path.is_dir() and not path.is_symlink() and not _is_foreign(path):
+            yield from _check_files(path)
+
+
+def _is_foreign(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").exists() or (folder.parent / "MAINTAINERS").exists()
 
 
 def _patch_files(folder: Path) -> list[Path]:

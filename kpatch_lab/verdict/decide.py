@@ -54,7 +54,8 @@ def _objections(
     for finding in findings:
         if finding.severity is not Severity.WARN:
             yield Verdict(finding.severity.value), finding.message
-    for check in checks:
+    # A regression is surely the series' doing; a check that fails anyway may itself be wrong.
+    for check in sorted(checks, key=lambda check: check.outcome is not Outcome.REGRESSED):
         if (verdict := check_verdict(check)) is not Verdict.PASS:
             yield verdict, _cause(check)
     for mutant in mutants:
@@ -70,9 +71,15 @@ def _objections(
 
 def _cause(check: CheckResult) -> str:
     heading = f"{check.id} {_EXPLANATIONS[check.outcome]}"
+    if check.outcome is Outcome.FAILING and check.base.failures:
+        heading += ", and on the base too"
+    return f"{heading}.\n{_told(*telling_side(check))}".strip()
+
+
+def telling_side(check: CheckResult) -> tuple[str, Side]:
+    """The side whose message best explains the outcome."""
     base_tells = check.base.status is Status.ERROR or check.patched.status is Status.PASSED
-    name, side = ("base", check.base) if base_tells else ("patched", check.patched)
-    return f"{heading}.\n{_told(name, side)}".strip()
+    return ("base", check.base) if base_tells else ("patched", check.patched)
 
 
 def _told(name: str, side: Side) -> str:

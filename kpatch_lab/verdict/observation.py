@@ -30,6 +30,7 @@ class Evidence(StrEnum):
 class Check(Record):
     id: str
     proves: bool = False
+    needed_options: tuple[str, ...] = ()
 
     def is_named(self, name: str) -> bool:
         """Whether `name` is this check's id or its tail, with or without parameters."""

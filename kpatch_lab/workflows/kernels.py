@@ -99,8 +99,10 @@ class Kernels:
             yield
         except BuildFailed as error:
             # Only a base that builds can put the blame on a patch.
-            with self._base_at_fault():
-                self._builder.build(self._trees.base, self._base_config, self.title("base"))
+            if "base" not in vars(self):
+                events.note(f"{error}\nBuilding the base, to see whether it has this error too.")
+                with self._base_at_fault():
+                    self._builder.build(self._trees.base, self._base_config, self.title("base"))
             guilty = patches[self._builder.first_failing(sources, self._base_config, error)]
             raise SeriesError(
                 "build",

@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kpatch_lab import __version__
+from kpatch_lab.build.kconfig import defined_options
 from kpatch_lab.checks.pytest_runner import Suite
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import Cache
-from kpatch_lab.core.errors import InputError, LabError, SeriesError
+from kpatch_lab.core.errors import InputError, LabError, SeriesError, suggestion
 from kpatch_lab.series.model import Mutant, Series
 from kpatch_lab.series.reader import read_mutants
 from kpatch_lab.verdict.decide import decide
 from kpatch_lab.verdict.findings import not_compiled_findings
+from kpatch_lab.verdict.observation import Check
 from kpatch_lab.verdict.result import (
     BaseInfo,
     Finding,
@@ -27,7 +29,7 @@ from kpatch_lab.workflows.comparison import Comparison, Tally
 from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.output import OutputFolder
 from kpatch_lab.workflows.rig import prepare_rig
-from kpatch_lab.workflows.trees import apply_series, find_base
+from kpatch_lab.workflows.trees import Trees, apply_series, find_base
 
 _NO_CHECKS = (
     "The series has no checks. All that was tested is that it builds, boots and adds no kernel "
@@ -52,6 +54,19 @@ def validate(series: Series, options: Options, run: RunOptions) -> tuple[Result,
     result = validation.result()
     validation.out.write_result(result)
     return result, validation.out.path
+
+
+def _refuse_unknown_options(trees: Trees, checks: Sequence[Check]) -> None:
+    """A check that needs a misspelt option would be skipped for ever."""
+    needed = {option: check.id for check in checks for option in check.needed_options}
+    sources = (trees.base, trees.patched) if needed else ()
+    known = {
+        f"CONFIG_{name}" for source in sources for name in defined_options(trees.store, source)
+    }
+    for option, check_id in needed.items():
+        if option not in known:
+            nearest = suggestion(option, known)
+            raise InputError(f"{check_id} needs {option}, which neither tree has.{nearest}")
 
 
 class _Validation:
@@ -88,6 +103,7 @@ class _Validation:
             tree=base.source.tree,
         )
         trees = apply_series(cache, base, series)
+        _refuse_unknown_options(trees, [check for own in checks for check in own])
 
         finished = []
         for rig, suite, own in zip(rigs, suites, checks, strict=True):

@@ -25,6 +25,21 @@ def test_checks_are_listed_whatever_pytest_settings_are_around(monkeypatch):
     )
 
 
+def test_checks_that_would_vanish_are_named():
+    faults = {
+        "test_name": ("@pytest.mark.proves\ndef tets_x(): pass", "tets_x is marked `proves`"),
+        "test_twice": (
+            "def test_x(): pass\ndef test_x(): pass",
+            "test_twice.py:3: test_x replaces",
+        ),
+        "test_fixture": ("def test_x(geust): pass", "no fixture geust. Did you mean guest?"),
+    }
+    with pytest.raises(InputError) as refused:
+        collect(**{name: faults[name][0] for name in faults})
+    for _, said in faults.values():
+        assert said in str(refused.value)
+
+
 def test_each_broken_file_is_named_with_its_fault():
     faults = {
         "test_syntax": ("def test_x(:", "SyntaxError"),
@@ -32,6 +47,7 @@ def test_each_broken_file_is_named_with_its_fault():
         "test_marker": ("@pytest.mark.prooves\ndef test_x(): pass", "prooves"),
         "test_skip": ("pytest.importorskip('no_such_module')", "skips itself on import"),
         "test_guest": ("@pytest.mark.guest(memroy=1)\ndef test_x(): pass", "Did you mean memory?"),
+        "test_class": ("class TestX:\n  def __init__(self): pass", "has a __init__"),
     }
     with pytest.raises(InputError) as refused:
         collect(test_fine="def test_x(): pass", **{name: faults[name][0] for name in faults})

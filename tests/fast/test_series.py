@@ -148,3 +148,11 @@ def test_a_shipped_series_is_found_by_name():
     assert len(read_mutants(series)) >= 3
     with pytest.raises(InputError, match=r"Did you mean fault-events\?"):
         read_series(["fault_events"])
+
+
+def test_checks_are_found_where_pytest_would_find_them():
+    found = ["a_test.py", "sub/test_c.py", "test_b.py"]
+    for name in (*found, "helper.py", ".git/test_x.py", "env/test_x.py", "env/pyvenv.cfg"):
+        write(f"s/{name}", "")
+    series = read_series([folder("s")])
+    assert [str(path.relative_to(series.folder)) for path in series.checks] == found

@@ -131,6 +131,15 @@ def test_change_that_is_not_compiled_is_no_pass(tmp_path):
     assert "net/socket.c was changed but not compiled" in result["cause"]
 
 
+def test_check_that_needs_a_misspelt_option(tmp_path):
+    checks = tmp_path / "test_x.py"
+    checks.write_text('import pytest\n@pytest.mark.needs("CONFIG_SMPP")' + READS_FSCAPS)
+    done = lab("run", "fault-events", "--checks", checks, "--out", tmp_path)
+
+    assert done.returncode == 2
+    assert "Did you mean CONFIG_SMP?" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("option", "cause"),
     [
