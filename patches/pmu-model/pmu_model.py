@@ -1,0 +1,142 @@
+"""Drives the modelled PMU of a guest. docs/pmu-model.md describes it."""
+
+import errno
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+from kpatch_lab import LabError
+
+SKYLAKE = "Skylake-Server,vendor=GenuineIntel,check=off"
+ICE_LAKE = "Icelake-Server,stepping=7,vendor=GenuineIntel,check=off"
+# The driver picks its event tables by CPU model, so each profile comes with one.
+CPU_OF_PROFILE = {
+    "fixed-pebs": SKYLAKE,
+    "adaptive-pebs": ICE_LAKE,
+    "kvm-guest": SKYLAKE,
+    "arch-pebs": ICE_LAKE,
+    "arch-pebs-no-ds": ICE_LAKE,
+    "passthrough": None,
+}
+WORKLOAD_CPU = 1
+
+LBR_TOS = 0x1C9
+DEBUGCTL = 0x1D9
+GLOBAL_STATUS = 0x38E
+GLOBAL_CTRL = 0x38F
+PEBS_ENABLE = 0x3F1
+PEBS_DATA_CFG = 0x3F2
+PEBS_BASE = 0x3F4
+PEBS_INDEX = 0x3F5
+DS_AREA = 0x600
+LBR_FROM = range(0x680, 0x6A0)
+
+_FILES = "/sys/kernel/debug/pmu_model"
+_LOG_ENTRY = struct.Struct("<QQIHH")
+_REFUSALS = {
+    errno.ENODEV: "the driver has not programmed the PMU for it",
+    errno.ENODATA: "no interrupt is pending",
+    errno.ENOSPC: "the PEBS buffer is full",
+    errno.EFAULT: "the PEBS buffer's address is no memory",
+    errno.EIO: "the access faults",
+}
+
+
+class PmuRefused(AssertionError):
+    """The hardware would not have done it, given what the driver has programmed."""
+
+
+@dataclass(frozen=True)
+class MsrAccess:
+    cpu: int
+    msr: int
+    value: int
+    caller: int  # an address in the kernel; prog.symbol() names it
+    write: bool
+    fault: bool
+    in_nmi: bool
+
+    def __repr__(self):
+        kind = (
+            ("write" if self.write else "read") + " faulting" * self.fault + " in NMI" * self.in_nmi
+        )
+        return f"<CPU {self.cpu} {kind} {self.msr:#x} = {self.value:#x}>"
+
+
+class Pmu:
+    def __init__(self, guest, prog, profile):
+        self.profile = profile
+        self._guest = guest
+        self._prog = prog
+        active = guest.get(f"{_FILES}/profile").decode().strip()
+        if active != profile:
+            raise LabError(f"the guest's PMU has profile {active}, not {profile}")
+        # Commands come from init's children, which must never displace the workload.
+        guest.run("taskset -p 1 1", check=True)
+
+    def workload(self, source, cflags=()):
+        """As `guest.workload`, for a program that includes pmu_workload.h."""
+        return self._guest.workload(source, [f"-I{Path(__file__).parent}", *cflags])
+
+    def assert_real_hardware(self):
+        """Fails unless the driver runs on the host's own PMU, and that has PEBS."""
+        assert self.profile == "passthrough", f"the PMU is a model, with profile {self.profile}"
+        done = self._guest.run("cat /sys/bus/event_source/devices/cpu/caps/max_precise")
+        assert int(done.stdout or 0) > 0, "the guest has no PMU with PEBS"
+
+    def record(self, eventing_ip, *, cpu=WORKLOAD_CPU, **fields):
+        """Write one PEBS record. `fields` are registers, `address`, and a mask of `counters`."""
+        self._command("record", cpu=cpu, eventing_ip=eventing_ip, **{"ip": eventing_ip, **fields})
+
+    def overflow(self, *, cpu=WORKLOAD_CPU):
+        """Wrap every sampling counter that does not use PEBS."""
+        self._command("overflow", cpu=cpu)
+
+    def branch(self, source, target, *, cpu=WORKLOAD_CPU, at_pmi=False):
+        """Add an LBR entry: now, or just before the next PMI, where no context switch clears it."""
+        self._command("branch", cpu=cpu, at_pmi=at_pmi, to=target, **{"from": source})
+
+    def pmi(self, *, cpu=WORKLOAD_CPU, in_kernel=False):
+        """Raise the pending interrupt, and return once the driver has handled it."""
+        self._command("pmi", cpu=cpu, kernel=int(in_kernel))
+
+    def read_msr(self, msr, *, cpu=WORKLOAD_CPU):
+        self._command("rdmsr", cpu=cpu, msr=msr)
+        return int(self._guest.get(f"{_FILES}/result"), 16)
+
+    def write_msr(self, msr, value, *, cpu=WORKLOAD_CPU):
+        self._command("wrmsr", cpu=cpu, msr=msr, value=value)
+
+    def log_position(self):
+        return int(self._prog["pmu_model_log_count"].counter)
+
+    def log(self, since=0, *, cpu=None, msr=None, write=None):
+        """The accesses to the PMU's MSRs from a `log_position()` on, oldest first."""
+        if self.profile == "passthrough":
+            raise LabError("real hardware keeps no MSR log")
+        ring = self._prog["pmu_model_log"]
+        with self._guest.paused():
+            end = self.log_position()
+            data = self._prog.read(ring.address_, len(ring) * _LOG_ENTRY.size)
+        if end - since > len(ring):
+            raise LabError(f"the MSR log holds only the last {len(ring)} accesses")
+        accesses = []
+        for number in range(since, end):
+            offset = number % len(ring) * _LOG_ENTRY.size
+            value, caller, its_msr, its_cpu, flags = _LOG_ENTRY.unpack_from(data, offset)
+            wrote, fault, in_nmi = (bool(flags >> bit & 1) for bit in range(3))
+            if cpu in (None, its_cpu) and msr in (None, its_msr) and write in (None, wrote):
+                accesses.append(MsrAccess(its_cpu, its_msr, value, caller, wrote, fault, in_nmi))
+        return accesses
+
+    def _command(self, verb, **arguments):
+        __tracebackhide__ = True
+        line = " ".join([verb, *(f"{name}={int(value):#x}" for name, value in arguments.items())])
+        try:
+            self._guest.put(line.encode(), f"{_FILES}/control")
+        except OSError as error:
+            if error.errno in _REFUSALS:
+                raise PmuRefused(f"no {verb}: {_REFUSALS[error.errno]}") from None
+            never_landed = error.errno == errno.EAGAIN
+            why = "the CPU never ran in user mode" if never_landed else error.strerror
+            raise LabError(f"the PMU model could not do `{line}`: {why}") from None
