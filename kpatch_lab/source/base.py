@@ -101,7 +101,9 @@ def _fetch_release(store: GitStore, wanted: Version) -> Base:
         scratch.mkdir(parents=True)
         try:
             with events.stage("source", f"look for Linux {wanted}: {place}") as stage:
+                stage.outcome = "not there"
                 tarball = provide(store, wanted, scratch, stage)
+                stage.outcome = "found"
             with events.stage("source", f"import {tarball.name}") as stage:
                 commit = import_tarball(store, tarball, stage)
             version = Version.of_makefile(store.git("show", f"{commit}:Makefile"), tarball)
