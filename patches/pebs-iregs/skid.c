@@ -159,12 +159,13 @@ int main(int argc, char **argv)
 		attr.sample_regs_intr = strtoull(argv[3], NULL, 0);
 
 	setlinebuf(stdout);
-	if (pthread_create(&thread, NULL, converse, NULL))
-		errx(1, "pthread_create");
 	run_on_cpu(WORKLOAD_CPU);
 	event_fd = open_sampling_event(&attr);
 	if (argc > 4)
 		attach_bpf();
+	/* Only now: opening an event patches the scheduler, best left idle under emulation. */
+	if (pthread_create(&thread, NULL, converse, NULL))
+		errx(1, "pthread_create");
 	work();
 	return 0;
 }
