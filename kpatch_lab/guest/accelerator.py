@@ -20,6 +20,12 @@ class Accelerator:
     why_no_kvm: str = ""
 
     @property
+    def option(self) -> str:
+        # With a thread for each CPU, one can run stale translated code while another patches a
+        # static key. That oopses a sound kernel, and an oops on the base would pass for a proof.
+        return "kvm" if self.name == "kvm" else "tcg,thread=single"
+
+    @property
     def timeout_scale(self) -> int:
         return 1 if self.name == "kvm" else _EMULATION_TIMEOUT_SCALE
 

@@ -31,7 +31,7 @@ class Qemu:
         default_cpu = "host" if self.accelerator.name == "kvm" else target.cpu
         return [
             *("-nodefaults", "-no-user-config", "-display", "none", "-nic", "none"),
-            *("-machine", target.machine, "-accel", self.accelerator.name),
+            *("-machine", target.machine, "-accel", self.accelerator.option),
             *("-cpu", settings.cpu or default_cpu, "-m", str(settings.memory)),
             # An x86 guest without ACPI finds only the first CPU of each socket.
             *("-smp", f"{settings.cpus},sockets={settings.cpus}"),
