@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo setup lint test test-kernels
+.PHONY: demo setup lint test test-kernels validate
 
 demo: setup
 	$(BIN)/kpatch-lab run patches/fault-events --mutants
@@ -20,3 +20,11 @@ test: lint
 
 test-kernels: setup
 	$(BIN)/pytest tests/kernels --durations=5
+
+# Stored kernels make a second attempt go on from where the first one stopped.
+validate: setup
+	$(BIN)/kpatch-lab run patches/fault-events --mutants
+	$(BIN)/pytest patches/pmu-model
+	$(BIN)/kpatch-lab run patches/pebs-iregs --mutants
+	$(BIN)/kpatch-lab run patches/arch-pebs-buffer --mutants
+	$(BIN)/kpatch-lab run patches/branch-snapshot --mutants
