@@ -103,12 +103,16 @@ class Guest:
             if path not in self._workloads:
                 self.put(binary, path, 0o755)
         except OSError as error:
-            raise self._watch.fault(LabError(f"Cannot copy {source} in: {error}")) from error
+            raise self.lab_error(f"Cannot copy {source} in: {error}") from error
         except LabError as error:
             self._watch.fault(error)
             raise
         self._workloads.add(path)
         return path
+
+    def lab_error(self, message: str) -> LabError:
+        """For a fixture to raise: it makes the check an error even if the check catches it."""
+        return self._watch.fault(LabError(message))
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -172,7 +176,7 @@ class Guest:
         timeout: float | None = None,
     ) -> GuestProcess:
         if self._paused:
-            raise self._watch.fault(LabError("A paused guest cannot run anything."))
+            raise self.lab_error("A paused guest cannot run anything.")
         if not isinstance(command, str):
             command = [str(word) for word in command]
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command

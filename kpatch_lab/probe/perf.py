@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from drgn import Architecture, Object, PlatformFlags, Program
+from drgn.helpers.linux.cpumask import for_each_possible_cpu
 from drgn.helpers.linux.list import list_for_each_entry
 from drgn.helpers.linux.percpu import per_cpu
 
@@ -36,17 +37,19 @@ __all__ = [
 
 def task_perf_events(task: Object) -> list[Object]:
     """Each `struct perf_event *` that follows the task, oldest first."""
+    if not task:
+        raise ValueError("the task is NULL: it may have exited")
     return _events_of(task.perf_event_ctxp)
 
 
 def cpu_perf_events(prog: Program, cpu: int) -> list[Object]:
     """Each `struct perf_event *` that was opened for the whole CPU, oldest first."""
-    return _events_of(per_cpu(prog["perf_cpu_context"], cpu).ctx.address_of_())
+    return _events_of(_of_cpu(prog, "perf_cpu_context", cpu).ctx.address_of_())
 
 
 def cpu_hw_events(prog: Program, cpu: int) -> Object:
     """The architecture's `struct cpu_hw_events` of a CPU."""
-    return per_cpu(prog["cpu_hw_events"], cpu)
+    return _of_cpu(prog, "cpu_hw_events", cpu)
 
 
 def debug_store(prog: Program, cpu: int) -> Object:
@@ -81,6 +84,12 @@ def ring_buffer_records(event: Object) -> list[Record]:
         raise ValueError("the ring buffer has been overwritten")
     start = tail % len(data) if data else 0
     return decode_records((data[start:] + data[:start])[: head - tail], record_format(event))
+
+
+def _of_cpu(prog: Program, variable: str, cpu: int) -> Object:
+    if cpu not in for_each_possible_cpu(prog):
+        raise ValueError(f"the kernel has no CPU {cpu}")
+    return per_cpu(prog[variable], cpu)
 
 
 def _data_pages(buffer: Object) -> Iterator[bytes]:

@@ -11,13 +11,16 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    marker = metafunc.definition.get_closest_marker("pmu")
-    profiles = marker.args if marker else ()
-    if "pmu" in metafunc.fixturenames or marker:
-        if not profiles or not set(profiles) <= set(CPU_OF_PROFILE):
-            known = ", ".join(CPU_OF_PROFILE)
-            pytest.fail(f"{metafunc.definition.name}: pytest.mark.pmu needs some of {known}", False)
-        metafunc.parametrize("pmu_profile", [_parameter(profile) for profile in profiles])
+    markers = list(metafunc.definition.iter_markers("pmu"))
+    if not markers and "pmu" not in metafunc.fixturenames:
+        return
+    profiles = list(dict.fromkeys(profile for marker in markers for profile in marker.args))
+    unknown = [repr(profile) for profile in profiles if profile not in CPU_OF_PROFILE]
+    if unknown or not profiles:
+        problem = f"no profile is called {unknown[0]}" if unknown else "it lacks a pmu marker"
+        known = ", ".join(CPU_OF_PROFILE)
+        pytest.fail(f"{metafunc.definition.name}: {problem}. The profiles are {known}.", False)
+    metafunc.parametrize("pmu_profile", [_parameter(profile) for profile in profiles])
 
 
 def _parameter(profile):

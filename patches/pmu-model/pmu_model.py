@@ -7,8 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from kpatch_lab import LabError
-
 SKYLAKE = "Skylake-Server,vendor=GenuineIntel,check=off"
 ICE_LAKE = "Icelake-Server,stepping=7,vendor=GenuineIntel,check=off"
 # The driver picks its event tables by CPU model, so each profile comes with one.
@@ -34,9 +32,22 @@ DS_AREA = 0x600
 LBR_FROM = range(0x680, 0x6A0)
 
 _FILES = "/sys/kernel/debug/pmu_model"
+_DRIVER = "/sys/bus/event_source/devices/cpu"
+_RECORD_FIELDS = (
+    *("address", "counters", "flags", "ip", "ax", "bx", "cx", "dx", "si", "di", "bp", "sp"),
+    *(f"r{number}" for number in range(8, 16)),
+)
+# As in find_register() of the model: only these MSRs are logged.
+_LOGGED = {
+    *(0x1A6, 0x1A7, 0x1C8, LBR_TOS, DEBUGCTL, 0x345, PEBS_ENABLE, PEBS_DATA_CFG, DS_AREA),
+    *(*range(0x309, 0x30D), *range(0x38D, 0x391), *range(PEBS_BASE, 0x3F8)),
+    *(first + counter for first in (0xC1, 0x186, 0x4C1) for counter in range(8)),
+    *(first + entry for first in (0x680, 0x6C0, 0xDC0, 0x1900) for entry in range(32)),
+    *range(0x1980, 0x1990),
+}
 _LOG_ENTRY = struct.Struct("<QQIHH")
 _REFUSALS = {
-    errno.ENODEV: "the driver has not programmed the PMU for it",
+    errno.ENODEV: "the driver has not programmed the PMU for it; does the workload run there?",
     errno.ENODATA: "no interrupt is pending",
     errno.ENOSPC: "the PEBS buffer is full",
     errno.EFAULT: "the PEBS buffer's address is no memory",
@@ -72,9 +83,14 @@ class Pmu:
         self._prog = prog
         active = guest.get(f"{_FILES}/profile").decode().strip()
         if active != profile:
-            raise LabError(f"the guest's PMU has profile {active}, not {profile}")
+            raise self._guest.lab_error(f"the guest's PMU has profile {active}, not {profile}")
         # Commands come from init's children, which must never displace the workload.
-        guest.run("taskset -p 1 1", check=True)
+        done = guest.run(f"taskset -p 1 1 >/dev/null && cat {_DRIVER}/caps/max_precise")
+        if done.returncode and profile == "passthrough":
+            pytest.skip("the host gives its guests no PMU")
+        if done.returncode:
+            raise guest.lab_error("the Intel PMU driver did not start; is the guest's cpu Intel's?")
+        self._has_pebs = int(done.stdout) > 0
 
     def workload(self, source, cflags=()):
         """As `guest.workload`, for a program that includes pmu_workload.h."""
@@ -83,12 +99,14 @@ class Pmu:
     def assert_real_hardware(self):
         """Fails on a model, and skips on a host that keeps PEBS from its guests."""
         assert self.profile == "passthrough", f"the PMU is a model, with profile {self.profile}"
-        done = self._guest.run("cat /sys/bus/event_source/devices/cpu/caps/max_precise")
-        if not int(done.stdout or 0):
+        if not self._has_pebs:
             pytest.skip("the host gives its guests no PMU with PEBS")
 
     def record(self, eventing_ip, *, cpu=WORKLOAD_CPU, **fields):
         """Write one PEBS record. `fields` are registers, `address`, and a mask of `counters`."""
+        if unknown := set(fields) - set(_RECORD_FIELDS):
+            known = ", ".join(_RECORD_FIELDS)
+            raise self._guest.lab_error(f"a record has no {', '.join(unknown)}; it has {known}")
         self._command("record", cpu=cpu, eventing_ip=eventing_ip, **{"ip": eventing_ip, **fields})
 
     def overflow(self, *, cpu=WORKLOAD_CPU):
@@ -116,30 +134,44 @@ class Pmu:
     def log(self, since=0, *, cpu=None, msr=None, write=None):
         """The accesses to the PMU's MSRs from a `log_position()` on, oldest first."""
         if self.profile == "passthrough":
-            raise LabError("real hardware keeps no MSR log")
+            raise self._guest.lab_error("real hardware keeps no MSR log")
+        msrs = _LOGGED if msr is None else set(msr) if isinstance(msr, range) else {msr}
+        # A filter that can match nothing would let "it never touches" pass for no reason.
+        if not msrs or not msrs <= _LOGGED:
+            raise self._guest.lab_error(f"{msr!r} is not among the PMU's MSRs, so it is not logged")
+        if cpu not in (None, *range(int(self._prog["nr_cpu_ids"]))):
+            raise self._guest.lab_error(f"the guest has no CPU {cpu!r}")
+        if not 0 <= since <= self.log_position():
+            raise self._guest.lab_error(f"{since} is no position in the MSR log")
         ring = self._prog["pmu_model_log"]
         with self._guest.paused():
             end = self.log_position()
             data = self._prog.read(ring.address_, len(ring) * _LOG_ENTRY.size)
         if end - since > len(ring):
-            raise LabError(f"the MSR log holds only the last {len(ring)} accesses")
+            raise self._guest.lab_error(f"the MSR log holds only the last {len(ring)} accesses")
         accesses = []
         for number in range(since, end):
             offset = number % len(ring) * _LOG_ENTRY.size
             value, caller, its_msr, its_cpu, flags = _LOG_ENTRY.unpack_from(data, offset)
             wrote, fault, in_nmi = (bool(flags >> bit & 1) for bit in range(3))
-            if cpu in (None, its_cpu) and msr in (None, its_msr) and write in (None, wrote):
+            if cpu in (None, its_cpu) and its_msr in msrs and write in (None, wrote):
                 accesses.append(MsrAccess(its_cpu, its_msr, value, caller, wrote, fault, in_nmi))
         return accesses
 
     def _command(self, verb, **arguments):
         __tracebackhide__ = True
+        for name, value in arguments.items():
+            bits = 32 if name == "msr" else 64
+            if not (hasattr(value, "__index__") and 0 <= int(value) < 1 << bits):
+                raise self._guest.lab_error(f"{name}={value!r} is no unsigned {bits}-bit number")
         line = " ".join([verb, *(f"{name}={int(value):#x}" for name, value in arguments.items())])
         try:
             self._guest.put(line.encode(), f"{_FILES}/control")
         except OSError as error:
             if error.errno in _REFUSALS:
-                raise PmuRefused(f"no {verb}: {_REFUSALS[error.errno]}") from None
+                raise PmuRefused(
+                    f"no {verb} on CPU {arguments['cpu']}: {_REFUSALS[error.errno]}"
+                ) from None
             never_landed = error.errno == errno.EAGAIN
             why = "the CPU never ran in user mode" if never_landed else error.strerror
-            raise LabError(f"the PMU model could not do `{line}`: {why}") from None
+            raise self._guest.lab_error(f"the PMU model could not do `{line}`: {why}") from None

@@ -39,6 +39,7 @@ def test_overflow_gives_a_sample_with_the_branches(guest, prog, pmu):
     (sample,) = ring_buffer_records(event)
     assert sample.branches[:2] == ((0x403000, 0x404000), (0x401000, 0x402000))
     assert not sample.exact_ip
+    assert {access.msr for access in pmu.log(start, msr=msr.LBR_FROM)} == set(msr.LBR_FROM)
     writes = pmu.log(start, cpu=1, msr=msr.GLOBAL_CTRL, write=True)
     stop, *_, restart = (write.value for write in writes if write.in_nmi)
     assert (stop, restart) == (0, prog["x86_pmu"].intel_ctrl)
