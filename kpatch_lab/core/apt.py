@@ -10,6 +10,10 @@ from kpatch_lab.core.cache import Cache, digest
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.core.locks import locked
 
+# Where Debian has what the host's own release is too old for.
+_NEWER_SUITES = ("trixie", "trixie-backports")
+_DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+
 
 class PackageUnavailable(LabError):
     """apt could not supply the package; the message says why."""
@@ -30,16 +34,50 @@ def unpack_package(cache: Cache, package: Package, into: Path) -> None:
     try:
         _download(package, [], into)
     except PackageUnavailable:
-        # The host's lists may be absent, stale or of another architecture: keep our own.
-        state = cache.root / "apt" / digest(package.architecture or "")
-        with locked(state / "lock", "the package lists"):
-            options = _private_state(state, package.architecture)
-            # One unreachable source need not matter; the download says if it did.
-            _apt(["apt-get", *options, "update"], into)
-            _download(package, options, into)
+        _download_privately(cache, package, into)
     (archive,) = into.glob("*.deb")
     process.output(["dpkg-deb", "--extract", archive, into])
     archive.unlink()
+
+
+def _download_privately(cache: Cache, package: Package, into: Path) -> None:
+    """The host's lists may be absent, stale or of another architecture, so keep our own."""
+    state = cache.root / "apt" / digest(package.architecture or "")
+    with locked(state / "lock", "the package lists"):
+        options = _private_state(state / "host", package.architecture)
+        # One unreachable source need not matter; the download says if it did.
+        _apt(["apt-get", *options, "update"], into)
+        try:
+            _download(package, options, into)
+        except PackageUnavailable as error:
+            mirror = _debian_mirror(options)
+            if not (mirror and _DEBIAN_KEYRING.exists()):
+                raise
+            _download_from_newer_suites(state / "newer", mirror, package, into, error)
+
+
+def _debian_mirror(options: list[str]) -> str | None:
+    query = ["indextargets", "--format", "$(LABEL) $(REPO_URI)", "Origin: Debian"]
+    _, listing = _apt(["apt-get", *options, *query], Path("/"))
+    archives = (line.rpartition(" ") for line in listing.splitlines())
+    return next((uri for label, _, uri in archives if label == "Debian"), None)
+
+
+def _download_from_newer_suites(
+    state: Path, mirror: str, package: Package, into: Path, so_far: PackageUnavailable
+) -> None:
+    options = _private_state(state, package.architecture)
+    sources = state / "sources.list"
+    sources.write_text(
+        "".join(f"deb [signed-by={_DEBIAN_KEYRING}] {mirror} {s} main\n" for s in _NEWER_SUITES)
+    )
+    options += [f"-oDir::Etc::SourceList={sources}", "-oDir::Etc::SourceParts=/dev/null"]
+    updated, said = _apt(["apt-get", *options, "update"], into)
+    try:
+        _download(package, options, into)
+    except PackageUnavailable as error:
+        why = error if updated else said.strip()
+        raise PackageUnavailable(f"{so_far}; with {' and '.join(_NEWER_SUITES)}: {why}") from error
 
 
 def _private_state(state: Path, architecture: str | None) -> list[str]:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from kpatch_lab.core import apt
 from kpatch_lab.core.errors import InputError, LabError
 from kpatch_lab.series.reader import read_series
 from kpatch_lab.source.apply import apply_patches
@@ -59,6 +60,50 @@ def offer_by_apt(point):
     listed = f"Filename: ./source.deb\nSize: {deb.stat().st_size}\nSHA256: {sha256(deb)}\n"
     write("archive/Packages", fields + listed)
     write("apt/etc/apt/sources.list", f"deb [trusted=yes] file:{deb.parent} ./\n")
+
+
+def sign_suite(archive, suite, key):
+    """A suite of a Debian mirror, which lists what `offer_by_apt` made if it is a backports one."""
+    host = subprocess.check_output(["dpkg", "--print-architecture"], text=True).strip()
+    listed = (archive / "Packages").read_text()
+    if not suite.endswith("backports"):
+        listed = listed.replace("linux-source-6.12", "something-else")
+    index = write(archive / f"dists/{suite}/main/binary-{host}/Packages", listed)
+    release = write(
+        archive / f"dists/{suite}/Release",
+        f"Origin: Debian\nLabel: Debian\nCodename: {suite}\nDate: Thu, 01 Jan 2026 00:00:00 UTC\n"
+        f"Architectures: {host}\nComponents: main\nSHA256:\n"
+        f" {sha256(index)} {index.stat().st_size} main/binary-{host}/Packages\n",
+    )
+    gpg("--local-user", key, "--clearsign", "--output", release.with_name("InRelease"), release)
+
+
+def gpg(*args):
+    subprocess.run(["gpg", "--batch", "--quiet", "--passphrase=", *args], check=True)
+
+
+@needs_apt
+@pytest.mark.parametrize("signer", ["archive", "stranger"])
+def test_a_newer_suite_of_the_hosts_mirror_is_used_if_signed(store, tmp_path, monkeypatch, signer):
+    offer_by_apt(7)
+    archive, keyring = tmp_path / "archive", tmp_path / "keyring.gpg"
+    try:
+        for name in ("archive", "stranger"):
+            gpg("--quick-generate-key", name, "ed25519")
+        gpg("--export", "--output", keyring, "archive")
+        for suite, key in (("old", "archive"), ("trixie", "archive"), ("trixie-backports", signer)):
+            sign_suite(archive, suite, key)
+    finally:
+        subprocess.run(["gpgconf", "--kill", "gpg-agent"], check=True)
+    write("apt/etc/apt/sources.list", f"deb [signed-by={keyring}] file:{archive} old main\n")
+    write("apt/etc/apt/apt.conf.d/user", 'APT::Sandbox::User "root";\n')  # to read tmp_path
+    monkeypatch.setattr(apt, "_DEBIAN_KEYRING", keyring)
+
+    if signer == "archive":
+        assert found(store, "6.12") == ("6.12.7", "apt")
+    else:
+        with pytest.raises(LabError, match="not signed"):
+            find_release(store, "6.12")
 
 
 @pytest.fixture
@@ -140,10 +185,10 @@ def test_every_place_that_was_tried_is_listed(store, publish):
     publish(9)
     with pytest.raises(LabError) as failed:
         find_release(store, "6.12.8")
-    _, cache, installed, apt, mirror, advice = str(failed.value).splitlines()
+    _, cache, installed, by_apt, mirror, advice = str(failed.value).splitlines()
     assert cache.endswith("the cache: not there")
     assert installed.endswith("it holds 6.12.5")
-    assert apt.endswith("only as 6.12.7-1")
+    assert by_apt.endswith("only as 6.12.7-1")
     assert mirror.endswith("lists no linux-6.12.8.tar.xz")
     assert "--tree" in advice
 
