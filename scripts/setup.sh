@@ -1,14 +1,19 @@
 #!/bin/sh
-# Installs what is missing: system packages, then .venv. Further packages may be
-# named as arguments.
+# Installs what is missing: system packages, then .venv. With --all, that
+# includes what the other architectures and clang need.
 set -eu
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
 
-packages="bc bison ca-certificates ccache cpio flex gcc git libc6-dev libelf-dev libssl-dev make
-	perl python3 python3-venv qemu-system-x86 xz-utils $*"
+packages="bc bison ca-certificates ccache cpio flex gcc git gpg gpg-agent libc6-dev libelf-dev
+	libssl-dev make perl python3 python3-venv qemu-system-x86 xz-utils"
 # The default guest is x86-64 on every host.
 [ "$(uname -m)" = x86_64 ] || packages="$packages gcc-x86-64-linux-gnu libc6-dev-amd64-cross"
+if [ "${1-}" = --all ]; then
+	packages="$packages clang lld llvm qemu-system-arm qemu-system-misc
+		gcc-s390x-linux-gnu libc6-dev-s390x-cross"
+	[ "$(uname -m)" = aarch64 ] || packages="$packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
+fi
 
 install_with_apt() {
 	missing=

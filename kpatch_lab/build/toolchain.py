@@ -8,6 +8,7 @@ from kpatch_lab.core.arch import Arch
 
 # Program and Debian package.
 HOST_TOOLS = {"make": "make", "gcc": "gcc", "flex": "flex", "bison": "bison", "bc": "bc"}
+LLVM_TOOLS = {"clang": "clang", "ld.lld": "lld", "llvm-ar": "llvm", "llvm-objcopy": "llvm"}
 
 
 @dataclass(frozen=True)
@@ -15,25 +16,27 @@ class Toolchain:
     arch: Arch
     prefix: str
     description: str
+    llvm: bool = False
 
     @property
     def compiler(self) -> list[str]:
+        """For guest programs. It is gcc even beside LLVM, so that only the kernel differs."""
         return [f"{self.prefix}gcc"]
 
     @property
     def objcopy(self) -> str:
-        return f"{self.prefix}objcopy"
+        return "llvm-objcopy" if self.llvm else f"{self.prefix}objcopy"
 
     @property
     def ar(self) -> str:
-        return f"{self.prefix}ar"
+        return "llvm-ar" if self.llvm else f"{self.prefix}ar"
 
     def make_variables(self, launcher: list[str]) -> list[str]:
         """What selects this toolchain in kbuild, with `launcher` (ccache) before the compiler."""
         return [
             f"ARCH={self.arch.kernel_arch}",
-            f"CROSS_COMPILE={self.prefix}",
-            "CC=" + " ".join([*launcher, *self.compiler]),
+            "LLVM=1" if self.llvm else f"CROSS_COMPILE={self.prefix}",
+            "CC=" + " ".join([*launcher, *(["clang"] if self.llvm else self.compiler)]),
         ]
 
 
@@ -43,14 +46,16 @@ def compiler_packages(arch: Arch) -> str:
     return f"gcc-{arch.triplet.replace('_', '-')} libc6-dev-{arch.debian_arch}-cross"
 
 
-def find_toolchain(arch: Arch) -> Toolchain:
+def find_toolchain(arch: Arch, llvm: bool = False) -> Toolchain:
     prefix = "" if arch.is_native else f"{arch.triplet}-"
-    versions = []
-    for tool in (f"{prefix}gcc", f"{prefix}ld"):
-        process.require(tool, compiler_packages(arch))
-        said = process.output([tool, "--version"], env=tool_environment())
-        versions.append(said.partition("\n")[0])
-    return Toolchain(arch, prefix, "; ".join(versions))
+    tools = dict.fromkeys((f"{prefix}gcc", f"{prefix}ld"), compiler_packages(arch))
+    for tool, package in (tools | (LLVM_TOOLS if llvm else {})).items():
+        process.require(tool, package)
+    versions = (
+        process.output([tool, "--version"], env=tool_environment()).partition("\n")[0]
+        for tool in (("clang", "ld.lld") if llvm else tools)
+    )
+    return Toolchain(arch, prefix, "; ".join(versions), llvm)
 
 
 def tool_environment() -> dict[str, str]:

@@ -34,7 +34,13 @@ _KERNEL_OPTIONS = (
         type=click.Path(exists=True, file_okay=False, path_type=Path),
         help="Take the base from this git repository, which is only read.",
     ),
-    click.option("--arch", metavar="ARCH", multiple=True, help="Guest architecture."),
+    click.option(
+        "--arch",
+        metavar="ARCH",
+        multiple=True,
+        help="Guest architecture: x86_64, arm64 or s390x. `run` takes several.",
+    ),
+    click.option("--llvm", is_flag=True, help="Build the kernel with clang and the LLVM tools."),
     click.option(
         "--config",
         metavar="FILE|CONFIG_X=y",

@@ -1,10 +1,13 @@
 """Attaches drgn to a running guest, from the host."""
 
 import os
+import struct
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import drgn
+from elftools.elf.elffile import ELFFile
 
 from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.core.errors import LabError
@@ -47,9 +50,12 @@ def attached(guest: Guest) -> Iterator[drgn.Program]:
 
 
 def _attach(guest: Guest) -> drgn.Program:
-    prog = drgn.Program()
+    note = None if guest.kernel.arch.qemu.vmcoreinfo_device else _read_vmcoreinfo(guest)
+    prog = drgn.Program(vmcoreinfo=note)
     prog.set_enabled_debug_info_finders([])  # neither the host's files nor debuginfod
     prog.set_qemu_qmp(os.dup(guest.machine.sockets["probe"].fileno()))  # drgn closes it
+    if note:
+        prog.set_linux_kernel_custom(note, True)
     if not prog.flags & drgn.ProgramFlags.IS_LINUX_KERNEL:
         raise LabError("QEMU has no VMCOREINFO from the guest")
     main, _ = next(prog.loaded_modules())
@@ -57,6 +63,19 @@ def _attach(guest: Guest) -> drgn.Program:
     if main.wants_debug_file():
         raise LabError(f"{guest.kernel.vmlinux} has no debug info for the running kernel")
     return prog
+
+
+def _read_vmcoreinfo(guest: Guest) -> bytes:
+    """Without QEMU's device for it, the note is read from where the kernel says that it lies."""
+    address, size = (int(word, 16) for word in guest.get("/sys/kernel/vmcoreinfo").split())
+    with tempfile.NamedTemporaryFile(prefix="kpatch-lab-") as file:
+        guest.machine.execute("pmemsave", {"val": address, "size": size, "filename": file.name})
+        data = file.read()
+    with guest.kernel.vmlinux.open("rb") as vmlinux:
+        order = "<" if ELFFile(vmlinux).little_endian else ">"
+    name_size, text_size, _ = struct.unpack_from(f"{order}III", data)
+    start = 12 + name_size + -name_size % 4
+    return data[start : start + text_size]
 
 
 def _load_modules(prog: drgn.Program, kernel: Kernel) -> None:

@@ -130,7 +130,7 @@ class Comparison:
                 tree=source.tree,
                 config=str(config.relative_to(self.out.path)),
                 config_sha256=file_sha256(config),
-                toolchain=launcher.toolchain.description,
+                toolchain=self.rig.toolchain.description,
                 qemu=launcher.qemu.version,
                 accelerator=launcher.qemu.accelerator.name,
             )

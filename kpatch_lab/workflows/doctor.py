@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from kpatch_lab.build.toolchain import HOST_TOOLS, compiler_packages, find_toolchain
+from kpatch_lab.build.toolchain import HOST_TOOLS, LLVM_TOOLS, compiler_packages, find_toolchain
 from kpatch_lab.core import process
 from kpatch_lab.core.arch import Arch
 from kpatch_lab.core.cache import Cache
@@ -34,6 +34,8 @@ def diagnose(architectures: Sequence[Arch]) -> Iterator[Diagnosis]:
         "OpenSSL", partial(_links, ["gcc"], "openssl/bio.h", "-lcrypto", "libssl-dev"), False
     )
     yield _try("ccache", partial(process.require, "ccache", "ccache"), False)
+    for program, package in LLVM_TOOLS.items():
+        yield _try(program, partial(process.require, program, package), False)
     for arch in architectures:
         yield _try(f"{arch.name} compiler", partial(_compiler, arch))
         yield _try(f"{arch.name} QEMU", partial(_qemu_version, arch))

@@ -22,7 +22,7 @@ class Kernels:
     def __init__(self, rig: Rig, trees: Trees) -> None:
         self._arch = rig.arch.name
         self._trees = trees
-        self._builder = Builder(trees.store, rig.launcher.toolchain, trees.line, rig.request)
+        self._builder = Builder(trees.store, rig.toolchain, trees.line, rig.request)
 
     def title(self, side: str) -> str:
         return f"the {side} kernel ({self._arch})"

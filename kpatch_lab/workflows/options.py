@@ -15,6 +15,7 @@ class Options:
     tree: Path | None = None
     arch: tuple[str, ...] = ()
     config: tuple[str, ...] = ()
+    llvm: bool = False
     image: str | None = None
     timeout: float | None = None
 

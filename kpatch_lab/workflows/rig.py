@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kpatch_lab.build.config import ConfigRequest, config_request
-from kpatch_lab.build.toolchain import find_toolchain
+from kpatch_lab.build.toolchain import Toolchain, find_toolchain
 from kpatch_lab.core import events
 from kpatch_lab.core.arch import Arch
 from kpatch_lab.core.cache import Cache
@@ -18,6 +18,7 @@ from kpatch_lab.workflows.options import Options
 @dataclass(frozen=True)
 class Rig:
     arch: Arch
+    toolchain: Toolchain  # the kernel's
     launcher: Launcher
     request: ConfigRequest
     settings: GuestSettings
@@ -42,4 +43,4 @@ def prepare_rig(cache: Cache, arch: Arch, series: Series, options: Options) -> R
         settings = settings.overridden_by(GuestSettings(timeout=unscaled))
     launcher = Launcher(cache, find_toolchain(arch), qemu)
     launcher.image(settings.image)
-    return Rig(arch, launcher, request, settings)
+    return Rig(arch, find_toolchain(arch, options.llvm), launcher, request, settings)

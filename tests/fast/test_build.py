@@ -41,8 +41,9 @@ def kernels(repo, *config, base="v6.12"):
     files = [name for name in repo.patch_files(since=base) if name]
     series = read_series(files) if files else Series("none")
     trees = apply_series(cache, import_user_tree(GitStore(cache), repo.path, base), series)
-    launcher = SimpleNamespace(toolchain=find_toolchain(ARCH))
-    rig = SimpleNamespace(arch=ARCH, launcher=launcher, request=config_request(ARCH, config))
+    rig = SimpleNamespace(
+        arch=ARCH, toolchain=find_toolchain(ARCH), request=config_request(ARCH, config)
+    )
     return Kernels(rig, trees)
 
 

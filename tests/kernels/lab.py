@@ -1,4 +1,4 @@
-"""Drives the real command on the default base, and makes patches against that base."""
+"""Drives the real command on real kernels, and makes patches against their source."""
 
 import difflib
 import json
@@ -44,9 +44,9 @@ def outcomes(result):
 
 
 @cache
-def base_file(name):
+def base_file(name, base="6.12"):
     store = GitStore(Cache.open())
-    return store.git("show", f"{find_release(store, '6.12').source.tree}:{name}") + "\n"
+    return store.git("show", f"{find_release(store, base).source.tree}:{name}") + "\n"
 
 
 def diff(name, old, new):
@@ -57,8 +57,8 @@ def diff(name, old, new):
     )
 
 
-def appended(name, text):
-    return diff(name, base_file(name), base_file(name) + text)
+def appended(name, text, base="6.12"):
+    return diff(name, base_file(name, base), base_file(name, base) + text)
 
 
 def write_patch(path, subject, *diffs, message="For a test."):
@@ -70,10 +70,10 @@ def write_patch(path, subject, *diffs, message="For a test."):
     return path
 
 
-def built_in(code):
+def built_in(code, base="6.12"):
     """A diff that adds C code to a small file of every kernel."""
     includes = "#include <linux/debugfs.h>\n#include <linux/delay.h>\n#include <linux/slab.h>\n"
-    return appended("kernel/ksysfs.c", includes + textwrap.dedent(code))
+    return appended("kernel/ksysfs.c", includes + textwrap.dedent(code), base)
 
 
 def on_reading_fscaps(statement):
