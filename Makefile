@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo setup lint test test-kernels validate
+.PHONY: demo setup setup-all lint test test-kernels test-slow validate
 
 demo: setup
 	$(BIN)/kpatch-lab run patches/fault-events --mutants
 
 setup:
 	@PYTHON='$(PYTHON)' sh scripts/setup.sh
+
+setup-all:
+	@PYTHON='$(PYTHON)' sh scripts/setup.sh --all
 
 lint: setup
 	$(BIN)/ruff check .
@@ -21,10 +24,15 @@ test: lint
 test-kernels: setup
 	$(BIN)/pytest tests/kernels --durations=5
 
-# Stored kernels make a second attempt go on from where the first one stopped.
-validate: setup
-	$(BIN)/kpatch-lab run patches/fault-events --mutants
+# Other bases, architectures and compilers. A second attempt starts at the test that stopped.
+test-slow: setup-all
+	$(BIN)/pytest tests/slow --stepwise
+
+validate: setup-all
+	$(BIN)/kpatch-lab run patches/fault-events --mutants --arch x86_64 --arch arm64
 	$(BIN)/pytest patches/pmu-model
 	$(BIN)/kpatch-lab run patches/pebs-iregs --mutants
 	$(BIN)/kpatch-lab run patches/arch-pebs-buffer --mutants
 	$(BIN)/kpatch-lab run patches/branch-snapshot --mutants
+	$(BIN)/kpatch-lab run patches/s390-backchain --mutants
+	$(BIN)/pytest tests/slow/test_architectures.py -k 'exec or inspect'
