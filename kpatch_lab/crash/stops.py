@@ -10,7 +10,7 @@ def describe_stop(failure: GuestFailure, console: str) -> tuple[str, str]:
     """A one-line cause, and the console text that goes with it."""
     reports = read_reports(console)
     if isinstance(failure, GuestCrashed) and _RESULT_OF_AN_OOPS in failure.cause:
-        oopses = [report for report in reports if _RESULT_OF_AN_OOPS not in report.kind]
+        oopses = [report for report in reports if not report.kind.startswith("panic")]
         if oopses:
             return f"{oopses[-1].title} ({failure.cause})", oopses[-1].excerpt
     return failure.cause, f"The console ends with:\n{failure.console_tail}"
