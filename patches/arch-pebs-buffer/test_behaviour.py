@@ -16,8 +16,7 @@ from arch_pebs_support import (
     start_sampling,
     stop_sampling,
 )
-from drgn.helpers.linux.mm import PageSlab
-from drgn.helpers.linux.mmzone import pfn_to_section, section_mem_map_addr
+from drgn.helpers.linux.mm import PageSlab, phys_to_page
 from pmu_model import DEBUGCTL, DS_AREA, PEBS_BASE, PEBS_INDEX, PmuRefused
 
 from kpatch_lab.probe.perf import SampleType, ring_buffer_records
@@ -36,12 +35,6 @@ def ips(event):
     return [sample.ip for sample in ring_buffer_records(event)]
 
 
-def page_at(prog, address):
-    """As drgn's phys_to_page(), which needs CONFIG_SPARSEMEM_VMEMMAP."""
-    pfn = address // PAGE_SIZE
-    return section_mem_map_addr(pfn_to_section(prog, pfn)) + pfn
-
-
 def traced_buffers(guest):
     """Since the last call, each "alloc" and "free" of a buffer's size, with its address."""
     trace = guest.run(f"cat {TRACING}/trace && : > {TRACING}/trace", check=True).stdout
@@ -56,7 +49,7 @@ def test_each_cpu_has_a_buffer_of_its_own(prog, pmu):
 
     assert abs(addresses[0] - addresses[1]) >= BUFFER_SIZE
     for address in addresses:
-        page = page_at(prog, address)
+        page = phys_to_page(prog, address)
         assert page._refcount.counter == 1
         assert not PageSlab(page)
         assert prog.read(address, BUFFER_SIZE, True) == bytes(BUFFER_SIZE)
