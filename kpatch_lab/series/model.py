@@ -12,10 +12,11 @@ class Patch:
     subject: str
     message: str
     diff: bytes
-    origin: Path
+    origin: Path | str  # the file, URL or commit that it came from
     author_name: str = ""
     author_email: str = ""
     date: str = ""
+    message_id: str | None = None  # without angle brackets
 
     @property
     def label(self) -> str:
@@ -32,6 +33,27 @@ class Mutant:
 
 
 @dataclass(frozen=True)
+class Trailers:
+    """What a posting says of the tree beneath it."""
+
+    base_commit: str | None = None  # beneath the prerequisites; it may be shortened
+    change_id: str | None = None
+    prerequisite_patch_ids: tuple[str, ...] = ()
+    prerequisite_message_ids: tuple[str, ...] = ()
+    prerequisite_change_ids: tuple[str, ...] = ()  # each as ID:vN
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which posting to take from an input that holds several, and how to get at it."""
+
+    revision: int | None = None
+    pick: str | None = None  # a number from the list of candidates, or a Message-ID
+    refresh: bool = False
+    tree: Path | None = None  # the repository of a git range; by default the current folder's
+
+
+@dataclass(frozen=True)
 class Series:
     title: str
     patches: tuple[Patch, ...] = ()
@@ -43,6 +65,12 @@ class Series:
     links: tuple[str, ...] = ()
     guest: GuestSettings = GuestSettings()  # noqa: RUF009 (frozen)
     checks: tuple[Path, ...] = ()
+    revision: int = 1
+    cover: str = ""  # the cover letter's body
+    message_id: str | None = None  # of the cover letter, or else of the first patch
+    trailers: Trailers = Trailers()  # noqa: RUF009 (frozen)
+    tree: Path | None = None  # the repository in which `base` is a commit, for a git range
+    fetched: bool = False  # whether it came over the network
 
     @property
     def stack(self) -> tuple["Series", ...]:
