@@ -32,19 +32,22 @@ class Suite:
     paths: tuple[Path, ...]
     fixtures: tuple[Path, ...]
     arch: str
+    keyword: str | None = None  # as for pytest's -k
 
     def collect(self) -> tuple[Check, ...]:
         """The checks for this architecture. A broken check file is refused before any build."""
         messages: list[Message] = []
         plan = Plan(arch=self.arch, fixtures=self.fixtures)
-        status, output = self._pytest(plan, ["--collect-only", "-qq"], messages.append)
+        selection = [] if self.keyword is None else [f"-k={self.keyword}"]
+        status, output = self._pytest(plan, ["--collect-only", "-qq", *selection], messages.append)
         problems = [message.bad_input for message in messages if message.bad_input]
         if problems or status not in (0, _PYTEST_FOUND_NOTHING):
             raise InputError("The checks cannot be loaded:\n" + ("\n".join(problems) or output))
         checks = tuple(check for message in messages for check in message.collected or ())
         if not checks:
             where = ", ".join(map(str, self.paths))
-            raise InputError(f"There is no check for {self.arch} (a function test_*) in {where}.")
+            what = f"that matches -k {self.keyword!r}" if selection else "(a function test_*)"
+            raise InputError(f"There is no check for {self.arch} {what} in {where}.")
         return checks
 
     def run(

@@ -24,19 +24,23 @@ _TIMEOUT = 60
 _LONGEST_SOCKET_FOLDER = 70  # a socket's whole path has to fit in 108 bytes
 
 
+def socket_folder() -> "tempfile.TemporaryDirectory[str]":
+    """A private folder with a short path."""
+    parent = tempfile.gettempdir()
+    too_long = len(os.fsencode(parent)) > _LONGEST_SOCKET_FOLDER
+    return tempfile.TemporaryDirectory(prefix="kpatch-lab-", dir="/tmp" if too_long else parent)
+
+
 class Machine:
     def __init__(self, argv: Sequence[str], cleanup: ExitStack) -> None:
         """Start QEMU with its CPUs stopped. `cleanup` ends it."""
         self.watch = Watch()
         self.sockets: dict[str, socket.socket] = {}
         self._migration = ""
-        parent = tempfile.gettempdir()
-        if len(os.fsencode(parent)) > _LONGEST_SOCKET_FOLDER:
-            parent = "/tmp"
         self._qmp = Qmp()
         cleanup.callback(self._qmp.close)
         # The sockets lose their names once connected, so a killed lab leaves none behind.
-        with tempfile.TemporaryDirectory(prefix="kpatch-lab-", dir=parent) as folder:
+        with socket_folder() as folder:
             self._spawn([*argv, *socket_arguments(Path(folder))], cleanup)
             for name in SOCKETS:
                 self.sockets[name] = cleanup.enter_context(self._connect(f"{folder}/{name}"))
@@ -46,6 +50,14 @@ class Machine:
     def execute(self, command: str, arguments: Mapping[str, object] | None = None) -> Any:
         with self._reporting():
             return self._qmp.execute(command, arguments)
+
+    def open_gdb_stub(self, path: Path) -> None:
+        address = {"type": "unix", "data": {"path": str(path)}}
+        backend = {"type": "socket", "data": {"addr": address, "server": True, "wait": False}}
+        self.execute("chardev-add", {"id": "gdb", "backend": backend})
+        said = self.execute("human-monitor-command", {"command-line": "gdbserver chardev:gdb"})
+        if not said.startswith("Waiting"):
+            raise LabError(f"QEMU did not open its gdb stub: {said.strip()}")
 
     def save(self, path: Path) -> None:
         self.execute("stop")

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import traceback
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -38,6 +39,7 @@ class LabSession(CheckSession):
         plan_descriptor, self._messages = map(int, channel.split(","))
         os.set_inheritable(self._messages, False)
         self._files: list[Path] = []
+        self._deselected: list[pytest.Item] = []
         with open(plan_descriptor, "rb") as plan:
             self._plan = Plan.model_validate_json(plan.read())
 
@@ -73,11 +75,14 @@ class LabSession(CheckSession):
             advice = "Skip its checks with a marker, such as `pytestmark = pytest.mark.needs(...)`."
             self._send(Message(bad_input=f"{report.nodeid} skips itself on import. {advice}"))
 
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self._deselected += items
+
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         selected = self._plan.selected
         for path in self._files:
-            for mistake in vanished_checks(path, items):
+            for mistake in vanished_checks(path, [*items, *self._deselected]):
                 self._send(Message(bad_input=mistake))
         try:
             for item in items:

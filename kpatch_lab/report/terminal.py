@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rich.text import Text
 
+from kpatch_lab.report.summary import qualifications
 from kpatch_lab.report.text import printable
 from kpatch_lab.verdict.decide import check_verdict, telling_side
 from kpatch_lab.verdict.observation import Evidence, Status
@@ -21,6 +22,7 @@ def render(result: Result, folder: Path) -> Text:
     if result.checks:
         counts = Counter(check.outcome for check in result.checks)
         summary.append(f" ({', '.join(f'{n} {outcome}' for outcome, n in counts.items())})")
+    summary.append(_text(qualifications(result)))
     blocks = [
         [heading],
         _aligned(list(_check_rows(result.checks))),

@@ -68,7 +68,7 @@ class Series:
     revision: int = 1
     cover: str = ""  # the cover letter's body
     message_id: str | None = None  # of the cover letter, or else of the first patch
-    trailers: Trailers = Trailers()  # noqa: RUF009 (frozen)
+    trailers: Trailers = Trailers()
     tree: Path | None = None  # the repository in which `base` is a commit, for a git range
     fetched: bool = False  # whether it came over the network
 

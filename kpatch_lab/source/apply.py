@@ -4,34 +4,102 @@ import email.utils
 import re
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
+from kpatch_lab.core import events
 from kpatch_lab.core.cache import digest
-from kpatch_lab.core.errors import InputError, KpatchLabError, SeriesError
 from kpatch_lab.series.model import Patch
+from kpatch_lab.source.blobs import borrow_preimages
+from kpatch_lab.source.rejects import explain_rejection
 from kpatch_lab.source.store import GitError, GitStore, Source
 
-_REJECTED = re.compile(r"^error: patch failed: (.+):(\d+)$", re.M)
-_FILE_PROBLEM = re.compile(
-    r"^error: (.+): (does not exist in index|already exists in index|wrong type"
-    r"|patch does not apply)$",
-    re.M,
-)
-_UNREADABLE = re.compile(
-    r"corrupt|No valid patches|without header|only garbage|lacks filename|invalid path|bad git-diff"
-)
 
+def apply_patches(
+    store: GitStore,
+    onto: Source,
+    patches: Sequence[Patch],
+    *,
+    merge: bool = False,
+    repository: Path | None = None,
+) -> list[Source]:
+    """The tree after each patch. The same input always gives the same commits.
 
-def apply_patches(store: GitStore, onto: Source, patches: Sequence[Patch]) -> list[Source]:
-    """The tree after each patch. The same input always gives the same commits."""
+    With `merge`, a patch that does not apply is merged three ways, if the files that it was made
+    against are in the store or in the user's `repository`.
+    """
     sources = []
-    for patch in patches:
+    merged = []
+    for index, patch in enumerate(patches):
         key = digest(
             onto.commit, patch.diff, patch.subject, patch.message, *_author(patch).values()
         )
-        ref = f"refs/applied/{key}"
-        onto = store.find(ref) or store.remember(ref, _commit(store, onto, patch))
-        sources.append(onto)
+        known = store.find(f"refs/applied/{key}")
+        if known is None and merge and (known := store.find(f"refs/merged/{key}")):
+            merged.append(patch)
+        if known is None:
+            with tempfile.TemporaryDirectory(prefix="kpatch-lab-") as scratch:
+                staging = _Index(store, f"{scratch}/index", onto)
+                kind = "applied"
+                if error := staging.apply(patch):
+                    # Merging would turn a patch that the tree has into an empty commit.
+                    has_it = not staging.apply(patch, "--check", "--reverse") or has_patches(
+                        store, onto, patches[index:]
+                    )
+                    if has_it or not merge or not staging.merge(patches[: index + 1], repository):
+                        raise explain_rejection(store, onto, patch, error, has_it) from error
+                    if staging.tree() == onto.tree:
+                        raise explain_rejection(store, onto, patch, error, True) from error
+                    kind = "merged"
+                    merged.append(patch)
+                known = store.remember(f"refs/{kind}/{key}", staging.commit(patch))
+        sources.append(onto := known)
+    for patch in merged:
+        events.note(f"A three-way merge was needed for {patch.label}.")
     return sources
+
+
+def has_patches(store: GitStore, source: Source, patches: Sequence[Patch]) -> bool:
+    """Whether `source` has all of `patches`: each can be taken back, the last one first."""
+    with tempfile.TemporaryDirectory(prefix="kpatch-lab-") as scratch:
+        staging = _Index(store, f"{scratch}/index", source)
+        return not any(staging.apply(patch, "--reverse") for patch in reversed(patches))
+
+
+class _Index:
+    def __init__(self, store: GitStore, path: str, parent: Source) -> None:
+        self._store = store
+        self._path = path
+        self._parent = parent
+        self._env = {"GIT_INDEX_FILE": path}
+        store.git("read-tree", parent.tree, env=self._env)
+
+    def apply(self, patch: Patch, *options: str, index: str | None = None) -> GitError | None:
+        env = {"GIT_INDEX_FILE": index or self._path}
+        try:
+            arguments = ("apply", "--cached", "--whitespace=nowarn", *options)
+            self._store.git(*arguments, env=env, stdin=patch.diff)
+        except GitError as error:
+            return error
+        return None
+
+    def merge(self, so_far: Sequence[Patch], repository: Path | None) -> bool:
+        """Whether the last of `so_far` merges without a conflict."""
+        if repository:
+            borrow_preimages(self._store, repository, so_far)
+        # Its author's version of a file may be one that only the earlier patches made.
+        for patch in so_far[:-1]:
+            ancestor = f"{self._path}.{patch.number}"
+            if not self.apply(patch, f"--build-fake-ancestor={ancestor}"):
+                self.apply(patch, index=ancestor)
+        return not self.apply(so_far[-1], "--3way")
+
+    def tree(self) -> str:
+        return self._store.git("write-tree", env=self._env)
+
+    def commit(self, patch: Patch) -> str:
+        message = f"{patch.subject}\n\n{patch.message}\n".replace("\0", "").encode(errors="replace")
+        arguments = ("commit-tree", "-p", self._parent.commit, self.tree())
+        return self._store.git(*arguments, env=_author(patch), stdin=message)
 
 
 def _author(patch: Patch) -> dict[str, str]:
@@ -42,54 +110,3 @@ def _author(patch: Patch) -> dict[str, str]:
     if date and 1970 < date[0] < 2100:
         author["GIT_AUTHOR_DATE"] = f"@{email.utils.mktime_tz(date)} +0000"
     return {name: value.replace("\0", "") for name, value in author.items()}
-
-
-def _commit(store: GitStore, parent: Source, patch: Patch) -> str:
-    with tempfile.TemporaryDirectory(prefix="kpatch-lab-") as scratch:
-        env = {"GIT_INDEX_FILE": f"{scratch}/index"}
-        store.git("read-tree", parent.tree, env=env)
-        try:
-            store.git("apply", "--cached", "--whitespace=nowarn", env=env, stdin=patch.diff)
-        except GitError as error:
-            raise _rejection(store, env, patch, error) from error
-        tree = store.git("write-tree", env=env)
-    message = f"{patch.subject}\n\n{patch.message}\n".replace("\0", "").encode(errors="replace")
-    return store.git("commit-tree", "-p", parent.commit, tree, env=_author(patch), stdin=message)
-
-
-def _rejection(
-    store: GitStore, env: dict[str, str], patch: Patch, error: GitError
-) -> KpatchLabError:
-    file: str
-    line = None
-    if rejected := _REJECTED.search(error.stderr):
-        file, line = rejected[1], int(rejected[2])
-        cause = _describe_hunk(patch, file, line)
-    elif problem := _FILE_PROBLEM.search(error.stderr):
-        file = problem[1]
-        cause = f"{file}: {problem[2].replace('in index', 'in the tree')}"
-    elif _UNREADABLE.search(error.stderr):
-        said = error.stderr.removeprefix("error: ")
-        return InputError(f"{patch.origin} is damaged. Of its diff, git says: {said}")
-    else:
-        return error
-    try:
-        store.git("apply", "--cached", "--check", "--reverse", env=env, stdin=patch.diff)
-        cause += "\nThe tree already has this change."
-    except GitError:
-        pass
-    message = f"{patch.label} does not apply: {cause}"
-    return SeriesError("apply", message, patch=patch.number, file=file, line=line)
-
-
-def _describe_hunk(patch: Patch, file: str, line: int) -> str:
-    text = patch.diff.decode(errors="replace").partition("\n-- \n")[0]
-    for section in re.split(r"^(?=--- .*\n\+\+\+ )", text, flags=re.M):
-        header, *hunks = re.split(r"^(?=@@ -\d)", section, flags=re.M)
-        if not re.search(rf"^(---|\+\+\+) \S*?/{re.escape(file)}(\t|$)", header, re.M):
-            continue
-        for number, hunk in enumerate(hunks, 1):
-            if re.match(rf"@@ -{line}\b", hunk):
-                shown = hunk.partition("\ndiff --git ")[0].rstrip()
-                return f"{file}, hunk {number} (line {line}) does not match the tree:\n{shown}"
-    return f"{file}, the hunk at line {line} does not match the tree"

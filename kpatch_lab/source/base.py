@@ -1,7 +1,7 @@
 """Finds the tree that a series is applied to."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from kpatch_lab.core import events
 from kpatch_lab.core.apt import Package, unpack_package
 from kpatch_lab.core.errors import InputError, LabError
 from kpatch_lab.core.locks import locked
-from kpatch_lab.source.store import GitError, GitStore, Source, call_git, git_command
+from kpatch_lab.source.store import GitError, GitStore, Source, call_git, user_git
 from kpatch_lab.source.tarball import import_tarball
 from kpatch_lab.source.version import Version
 
@@ -42,12 +42,8 @@ def find_release(store: GitStore, name: str) -> Base:
 
 def import_user_tree(store: GitStore, tree: Path, ref: str) -> Base:
     """Copy the tree at `ref` out of the user's repository, which is only ever read."""
-    repository = [*git_command({"GIT_OPTIONAL_LOCKS": "0"}), "-C", str(tree.resolve())]
-    try:
-        call_git(repository, ["rev-parse", "--git-dir"])
-    except GitError as error:
-        raise InputError(f"--tree {tree}: {error.stderr.removeprefix('fatal: ')}") from error
-    commit = _resolve(repository, ref) or _resolve(repository, f"v{ref}")
+    repository = user_git(tree)
+    commit = resolve_commit(tree, ref) or resolve_commit(tree, f"v{ref}")
     if commit is None:
         raise InputError(f"{tree} has no commit {ref!r}. Name one of its refs with --base.")
     try:
@@ -67,7 +63,13 @@ def import_user_tree(store: GitStore, tree: Path, ref: str) -> Base:
     return Base(source, version, str(tree.resolve()), commit)
 
 
-def _resolve(repository: list[str], ref: str) -> str | None:
+def resolve_commit(tree: Path, ref: str) -> str | None:
+    """The commit that `ref` names in the user's repository, if any."""
+    repository = user_git(tree)
+    try:
+        call_git(repository, ["rev-parse", "--git-dir"])
+    except GitError as error:
+        raise InputError(f"--tree {tree}: {error.stderr.removeprefix('fatal: ')}") from error
     try:
         return call_git(
             repository, ["rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}"]
@@ -76,15 +78,23 @@ def _resolve(repository: list[str], ref: str) -> str | None:
         return None
 
 
-def _cached_release(store: GitStore, wanted: Version) -> Base | None:
-    found = []
+def cached_versions(store: GitStore) -> list[Version]:
+    """The releases at hand, the newest first."""
+    versions = {base.version for base in _cached_releases(store)}
+    return sorted(versions, key=lambda it: (it.major, it.minor, it.point or 0), reverse=True)
+
+
+def _cached_releases(store: GitStore) -> Iterator[Base]:
     listing = "--format=%(refname:lstrip=2) %(objectname) %(tree)"
     for line in store.git("for-each-ref", listing, "refs/bases").splitlines():
         name, commit, tree = line.split()
         number, origin = name.split("/")
-        version = Version.parse(f"v{number}")
-        if version and wanted.accepts(version):
-            found.append(Base(Source(commit, tree), version, origin))
+        if version := Version.parse(f"v{number}"):
+            yield Base(Source(commit, tree), version, origin)
+
+
+def _cached_release(store: GitStore, wanted: Version) -> Base | None:
+    found = (base for base in _cached_releases(store) if wanted.accepts(base.version))
     return max(found, key=lambda base: base.version.point or 0, default=None)
 
 

@@ -3,8 +3,9 @@
 import os
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from kpatch_lab.core import process
 from kpatch_lab.core.cache import Cache
@@ -53,7 +54,16 @@ def git_command(env: Mapping[str, str]) -> list[str]:
     return ["env", *unset, "LC_ALL=C", *assigned, process.require("git", "git")]
 
 
+def user_git(repository: Path) -> list[str]:
+    """git in the user's repository, which it must only read."""
+    return [*git_command({"GIT_OPTIONAL_LOCKS": "0"}), "-C", str(repository.resolve())]
+
+
 def call_git(command: Sequence[str], args: Sequence[str], stdin: bytes = b"") -> str:
+    return os.fsdecode(call_git_for_bytes(command, args, stdin)).removesuffix("\n")
+
+
+def call_git_for_bytes(command: Sequence[str], args: Sequence[str], stdin: bytes = b"") -> bytes:
     with tempfile.TemporaryFile() as stream:
         stream.write(stdin)
         stream.seek(0)
@@ -62,11 +72,14 @@ def call_git(command: Sequence[str], args: Sequence[str], stdin: bytes = b"") ->
             istream=stream,
             with_extended_output=True,
             with_exceptions=False,
+            stdout_as_string=False,
+            strip_newline_in_stdout=False,
             preexec_fn=process.dies_with_parent(),
         )
     if status:
         raise GitError(args[0], err.strip())
-    return str(out)
+    assert isinstance(out, bytes)
+    return out
 
 
 @dataclass(frozen=True)
@@ -107,6 +120,19 @@ class GitStore:
             (self.path / f"{ref}.lock").unlink(missing_ok=True)  # left by a killed run
             self.git("update-ref", ref, commit)
         return self.source(commit)
+
+    def read(self, source: Source, path: str) -> bytes:
+        return call_git_for_bytes(self.command(), ["cat-file", "blob", f"{source.tree}:{path}"])
+
+    def extract(self, source: Source, paths: Iterable[str], into: Path) -> None:
+        """Write those of `paths` that `source` has below `into`."""
+        into.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="kpatch-lab-") as scratch:
+            env = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_WORK_TREE": str(into)}
+            self.git("read-tree", source.tree, env=env)
+            present = set(self.git("ls-files", "-z", env=env).split("\0")).intersection(paths)
+            listed = os.fsencode("".join(f"{path}\0" for path in present))
+            self.git("-C", str(into), "checkout-index", "-fz", "--stdin", env=env, stdin=listed)
 
     def changed_files(self, old: Source, new: Source) -> list[str]:
         return self.git("diff-tree", "-r", "-z", "--name-only", old.tree, new.tree).split("\0")[:-1]

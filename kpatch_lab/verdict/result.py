@@ -96,6 +96,7 @@ class MutantResult(Part):
 class PatchInfo(Part):
     number: int
     subject: str
+    message_id: str | None = None
 
 
 class SeriesInfo(Part):
@@ -103,6 +104,8 @@ class SeriesInfo(Part):
     patches: tuple[PatchInfo, ...]
     requires: tuple[str, ...] = ()
     links: tuple[str, ...] = ()
+    revision: int = 1
+    message_id: str | None = None
 
 
 class BaseInfo(Part):
@@ -111,6 +114,9 @@ class BaseInfo(Part):
     origin: str | None = None
     commit: str | None = Field(default=None, description="in the repository given with --tree")
     tree: str | None = None
+    reason: str | None = Field(default=None, description="why this base was chosen")
+    substitute: bool = Field(default=False, description="the declared base could not be had")
+    against: str | None = Field(default=None, description="the revision that stands in for it")
 
 
 class KernelInfo(Part):
@@ -145,6 +151,7 @@ class Result(Part):
     notes: tuple[str, ...]
     kernels: tuple[KernelInfo, ...]
     timings: tuple[Timing, ...]
+    selection: str | None = Field(default=None, description="the -k expression, if any")
 
     def to_json(self) -> str:
         return self.model_dump_json(by_alias=True, indent=2) + "\n"

@@ -21,7 +21,7 @@ class Kernels:
 
     def __init__(self, rig: Rig, trees: Trees) -> None:
         self._arch = rig.arch.name
-        self._trees = trees
+        self.trees = trees
         self._builder = Builder(trees.store, rig.toolchain, trees.line, rig.request)
 
     def title(self, side: str) -> str:
@@ -29,20 +29,20 @@ class Kernels:
 
     @cached_property
     def base(self) -> Kernel:
-        if missing := self._builder.dropped(self._trees.base, self._base_config):
+        if missing := self._builder.dropped(self.trees.base, self._base_config):
             # Fine if the series brings them; if it does not, this says so before any build.
             _ = self._patched_config
             events.note(f"Only the patched kernel has {_listed(missing)}.")
         with self._base_at_fault():
-            return self._builder.build(self._trees.base, self._base_config, self.title("base"))
+            return self._builder.build(self.trees.base, self._base_config, self.title("base"))
 
     @cached_property
     def patched(self) -> Kernel:
-        if not self._trees.patches:
+        if not self.trees.patches:
             return self.base
         config = self._patched_config
-        with self._patches_at_fault(self._trees.patches, self._trees.after_each):
-            return self._builder.build(self._trees.patched, config, self.title("patched"))
+        with self._patches_at_fault(self.trees.patches, self.trees.after_each):
+            return self._builder.build(self.trees.patched, config, self.title("patched"))
 
     def mutant(self, name: str, patches: Sequence[Patch], sources: Sequence[Source]) -> Kernel:
         title = self.title(f"mutant-{name}")
@@ -53,7 +53,7 @@ class Kernels:
     @cached_property
     def _base_config(self) -> Config:
         with self._base_at_fault():
-            config = self._builder.configure(self._trees.base, self.title("base"))
+            config = self._builder.configure(self.trees.base, self.title("base"))
         request = self._builder.request
         lost = {
             name: value
@@ -66,9 +66,9 @@ class Kernels:
 
     @cached_property
     def _patched_config(self) -> Config:
-        source, config = self._trees.patched, self._base_config
-        if self._trees.patches:
-            with self._patches_at_fault(self._trees.patches, self._trees.after_each):
+        source, config = self.trees.patched, self._base_config
+        if self.trees.patches:
+            with self._patches_at_fault(self.trees.patches, self.trees.after_each):
                 config = self._builder.configure(source, self.title("patched"), config)
         if dropped := self._builder.dropped(source, config):
             raise InputError(self._builder.explain(source, config, dropped))
@@ -102,7 +102,7 @@ class Kernels:
             if "base" not in vars(self):
                 events.note(f"{error}\nBuilding the base, to see whether it has this error too.")
                 with self._base_at_fault():
-                    self._builder.build(self._trees.base, self._base_config, self.title("base"))
+                    self._builder.build(self.trees.base, self._base_config, self.title("base"))
             guilty = patches[self._builder.first_failing(sources, self._base_config, error)]
             raise SeriesError(
                 "build",

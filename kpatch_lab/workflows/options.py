@@ -6,7 +6,8 @@ from pathlib import Path
 from kpatch_lab.core.arch import DEFAULT_ARCH, Arch, load_arch
 from kpatch_lab.series.model import Series
 
-DEFAULT_BASE = "6.12"
+# Tried in this order for a series that names no base.
+KNOWN_BASES = ("6.12", "7.3")
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,8 @@ class Options:
     timeout: float | None = None
 
     def declared_base(self, series: Series) -> str | None:
-        return self.base or next((part.base for part in reversed(series.stack) if part.base), None)
+        stated = (part.base for part in reversed(series.stack) if part.base)
+        return self.base or next(stated, series.trailers.base_commit)
 
     def architectures(self, series: Series) -> list[Arch]:
         return [

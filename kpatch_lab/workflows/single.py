@@ -1,7 +1,7 @@
 """One kernel of a series, for `exec`, `shell`, `inspect` and pytest on its own."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from kpatch_lab.checks.boot import boot_failure_text, read_boot
 from kpatch_lab.core import events
@@ -12,10 +12,11 @@ from kpatch_lab.crash.stops import describe_stop
 from kpatch_lab.guest.guest import Guest
 from kpatch_lab.guest.snapshot import BootFailed
 from kpatch_lab.series.model import Series
+from kpatch_lab.workflows.gdb import gdb_stub
 from kpatch_lab.workflows.kernels import Kernels
 from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.rig import Rig, prepare_rig
-from kpatch_lab.workflows.trees import apply_series, find_base
+from kpatch_lab.workflows.trees import prepare_trees
 
 
 def prepare_kernels(series: Series, options: Options) -> tuple[Rig, Kernels]:
@@ -24,11 +25,13 @@ def prepare_kernels(series: Series, options: Options) -> tuple[Rig, Kernels]:
         raise InputError("This command boots one guest, so it takes one --arch.")
     cache = Cache.open()
     rig = prepare_rig(cache, options.architectures(series)[0], series, options)
-    return rig, Kernels(rig, apply_series(cache, find_base(cache, series, options), series))
+    return rig, Kernels(rig, prepare_trees(cache, series, options))
 
 
 @contextmanager
-def running_guest(series: Series, options: Options, side: str) -> Iterator[Guest]:
+def running_guest(
+    series: Series, options: Options, side: str, gdb: bool = False
+) -> Iterator[Guest]:
     """A fresh guest. What its kernel warns of is announced, and a late crash is raised."""
     rig, kernels = prepare_kernels(series, options)
     side = side if series.patches else "base"
@@ -40,7 +43,12 @@ def running_guest(series: Series, options: Options, side: str) -> Iterator[Guest
         raise LabError(f"The kernel does not boot: {boot_failure_text(error)}") from error
     for report in read_boot(snapshot).reports:
         events.note(f"At boot, the kernel reported: {report.title}")
-    with snapshot.restore(rig.settings.timeout) as guest:
+    trees = kernels.trees
+    source = trees.base if side == "base" else trees.patched
+    with (
+        snapshot.restore(rig.settings.timeout) as guest,
+        gdb_stub(guest, trees.store, source) if gdb else nullcontext(),
+    ):
         try:
             yield guest
             guest.settle()

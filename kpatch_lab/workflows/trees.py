@@ -1,51 +1,161 @@
 """The base and the patched tree of a series."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.errors import LabError, SeriesError
 from kpatch_lab.series.model import Patch, Series
-from kpatch_lab.source.apply import apply_patches
-from kpatch_lab.source.base import Base, find_release, import_user_tree
+from kpatch_lab.source.apply import apply_patches, has_patches
+from kpatch_lab.source.base import Base
+from kpatch_lab.source.rejects import Rejected
 from kpatch_lab.source.store import GitStore, Source
-from kpatch_lab.workflows.options import DEFAULT_BASE, Options
+from kpatch_lab.workflows.bases import Candidate, candidates, short
+from kpatch_lab.workflows.options import Options
 
 
 @dataclass(frozen=True)
 class Trees:
     store: GitStore
-    line: str
-    base: Source  # with the required series on it
+    found: Base
+    reason: str  # why it is this base
+    substitute: bool  # whether it stands in for a declared base that could not be had
+    beneath: Source  # the base with the required series on it
+    base: Source  # what the patched tree is compared with: `beneath`, or another revision
     patches: tuple[Patch, ...]
     after_each: tuple[Source, ...]
 
     @property
+    def line(self) -> str:
+        return self.found.version.line
+
+    @property
     def patched(self) -> Source:
-        return self.after_each[-1] if self.after_each else self.base
+        return self.after_each[-1] if self.after_each else self.beneath
 
 
-def find_base(cache: Cache, series: Series, options: Options) -> Base:
+class NoBaseFits(SeriesError):
+    """The series does not apply. `base` is the first that was tried."""
+
+    def __init__(self, message: str, base: Base, first: SeriesError) -> None:
+        super().__init__("apply", message, patch=first.patch, file=first.file, line=first.line)
+        self.base = base
+
+
+class _RequirementRejected(LabError):
+    pass
+
+
+def prepare_trees(cache: Cache, series: Series, options: Options) -> Trees:
+    """Find the base, and apply the series to it."""
     store = GitStore(cache)
-    declared = options.declared_base(series)
-    if declared is None:
-        events.note(f"No base was named, so it is {'HEAD' if options.tree else DEFAULT_BASE}.")
-    if options.tree:
-        return import_user_tree(store, options.tree, declared or "HEAD")
-    return find_release(store, declared or DEFAULT_BASE)
-
-
-def apply_series(cache: Cache, base: Base, series: Series) -> Trees:
-    store = GitStore(cache)
-    beneath = base.source
-    for required in series.requires:
+    tried: list[tuple[Candidate, Base | None, Exception]] = []
+    for candidate in candidates(store, series, options):
+        base = None
         try:
-            with events.stage("apply", f"apply {required.title}, which the series requires"):
-                beneath = apply_patches(store, beneath, required.patches)[-1]
-        except SeriesError as error:
-            raise LabError(f"Of the required series {required.title!r}, {error}") from error
+            base = candidate.fetch()
+            trees = _apply(store, base, candidate, series, options)
+        except (SeriesError, _RequirementRejected) as error:
+            tried.append((candidate, base, error))
+            # On an older base it might apply, but that is not what anybody wants to know.
+            if candidate.certain or (isinstance(error, Rejected) and error.already_applied):
+                break
+        except LabError as error:
+            if candidate.certain or base:
+                raise
+            tried.append((candidate, None, error))
+        else:
+            _announce(trees, candidate, series, options)
+            return trees
+    raise _no_base_fits(series, tried)
+
+
+def compared_with(trees: Trees, other: Series, options: Options) -> Trees:
+    """`trees`, with another revision of the series in the place of the base."""
+    repository = options.tree or other.tree
+    beneath = _apply_requirements(trees.store, trees.found.source, other, repository)
+    try:
+        with events.stage("apply", f"apply {other.title}, to compare with"):
+            applied = apply_patches(
+                trees.store, beneath, other.patches, merge=True, repository=repository
+            )
+    except SeriesError as error:
+        raise LabError(f"Of the revision to compare with, {error}") from error
+    return replace(trees, base=[beneath, *applied][-1])
+
+
+def _apply(
+    store: GitStore, base: Base, candidate: Candidate, series: Series, options: Options
+) -> Trees:
+    repository = options.tree or series.tree
+    beneath = _apply_requirements(store, base.source, series, repository)
     after_each: list[Source] = []
     if series.patches:
         with events.stage("apply", f"apply the series to Linux {base.version}"):
-            after_each = apply_patches(store, beneath, series.patches)
-    return Trees(store, base.version.line, beneath, series.patches, tuple(after_each))
+            after_each = apply_patches(
+                store, beneath, series.patches, merge=True, repository=repository
+            )
+    substitute = bool(series.trailers.base_commit) and not candidate.certain
+    return Trees(
+        store, base, candidate.reason, substitute, beneath, beneath, series.patches, (*after_each,)
+    )
+
+
+def _apply_requirements(
+    store: GitStore, onto: Source, series: Series, repository: Path | None
+) -> Source:
+    for required in series.requires:
+        with events.stage("apply", f"apply {required.title}, which the series requires"):
+            try:
+                applied = apply_patches(
+                    store, onto, required.patches, merge=True, repository=repository
+                )
+                onto = [onto, *applied][-1]
+            except SeriesError as error:
+                if not has_patches(store, onto, required.patches):
+                    message = f"Of the required series {required.title!r}, {error}"
+                    raise _RequirementRejected(message) from error
+                events.note(f"The base already has {required.title}, which the series requires.")
+    return onto
+
+
+def _announce(trees: Trees, candidate: Candidate, series: Series, options: Options) -> None:
+    if trees.substitute:
+        events.note(_unavailable(series, options.tree is not None))
+    if not options.base:
+        events.note(f"The base is {_described(candidate, trees.found)}: {candidate.reason}.")
+
+
+def _described(candidate: Candidate, base: Base) -> str:
+    version = f"Linux {base.version}"
+    return f"{candidate.name} ({version})" if base.user_commit else version
+
+
+def _unavailable(series: Series, has_tree: bool) -> str:
+    where = "--tree does not have it" if has_tree else "name a repository that has it with --tree"
+    commit = short(series.trailers.base_commit or "")
+    return f"The series declares the base {commit}, which cannot be had: {where}."
+
+
+def _no_base_fits(
+    series: Series, tried: Sequence[tuple[Candidate, Base | None, Exception]]
+) -> Exception:
+    last, base, error = tried[-1]
+    if last.certain and base:
+        message = f"{error}\nThe base was {_described(last, base)}."
+    else:
+        heading = "The series fits no base that was tried. Name its own with --base or --tree."
+        parts = [
+            f"On {_described(it, base)}, {why}" if base else str(why) for it, base, why in tried
+        ]
+        message = "\n\n".join([heading, *parts])
+    if series.trailers.base_commit and not last.certain:
+        # On its own base it may well apply.
+        commit = short(series.trailers.base_commit)
+        return LabError(f"The series' own base, {commit}, cannot be had. {message}")
+    for _, base, error in tried:
+        if base and isinstance(error, SeriesError):
+            return NoBaseFits(message, base, error)
+    return LabError(message)

@@ -13,6 +13,7 @@ from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.errors import InputError, LabError, SeriesError, suggestion
 from kpatch_lab.series.model import Mutant, Series
 from kpatch_lab.series.reader import read_mutants
+from kpatch_lab.source.base import Base
 from kpatch_lab.verdict.decide import decide
 from kpatch_lab.verdict.findings import not_compiled_findings
 from kpatch_lab.verdict.observation import Check
@@ -29,12 +30,13 @@ from kpatch_lab.workflows.comparison import Comparison, Tally
 from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.output import OutputFolder
 from kpatch_lab.workflows.rig import prepare_rig
-from kpatch_lab.workflows.trees import Trees, apply_series, find_base
+from kpatch_lab.workflows.trees import NoBaseFits, Trees, compared_with, prepare_trees
 
 _NO_CHECKS = (
     "The series has no checks. All that was tested is that it builds, boots and adds no kernel "
     "warning at boot; nothing more was shown."
 )
+_NO_PATCHES = "The series has no patches yet, so both sides are the base."
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class RunOptions:
     repeat: int = 1
     mutants: bool = False
     out: Path | None = None
+    keyword: str | None = None
+    against: Series | None = None
 
 
 def validate(series: Series, options: Options, run: RunOptions) -> tuple[Result, Path]:
@@ -83,26 +87,29 @@ class _Validation:
 
     def run(self) -> None:
         cache, series, options = self.cache, self.series, self.options
+        against, keyword = self.run_options.against, self.run_options.keyword
         mutants = read_mutants(series) if self.run_options.mutants else ()
-        paths = tuple(path.resolve() for path in self.run_options.checks) or series.checks
+        owner = against if against and not series.checks else series
+        paths = tuple(path.resolve() for path in self.run_options.checks) or owner.checks
         if mutants and not paths:
             raise InputError("--mutants was given, but there are no checks to catch them.")
+        if keyword is not None and (mutants or not paths):
+            raise InputError("-k selects among a series' checks, and does not go with --mutants.")
         if not paths:
             self.notes.append(_NO_CHECKS)
         architectures = options.architectures(series)
-        suites = [Suite(paths, series.fixtures, arch.name) for arch in architectures]
+        suites = [Suite(paths, owner.fixtures, arch.name, keyword) for arch in architectures]
         checks = [suite.collect() if paths else () for suite in suites]
+        if against:
+            # What a check proves, it proves against the base. Both revisions should pass it.
+            checks = [tuple(c.model_copy(update={"proves": False}) for c in own) for own in checks]
         rigs = [prepare_rig(cache, arch, series, options) for arch in architectures]
 
-        base = find_base(cache, series, options)
-        self.base = BaseInfo(
-            declared=self.base.declared,
-            actual=str(base.version),
-            origin=base.origin,
-            commit=base.user_commit,
-            tree=base.source.tree,
-        )
-        trees = apply_series(cache, base, series)
+        trees = self._prepare_trees()
+        if not series.patches:
+            self.tally.findings.append(
+                Finding(kind="empty", severity=Severity.INCONCLUSIVE, message=_NO_PATCHES)
+            )
         _refuse_unknown_options(trees, [check for own in checks for check in own])
 
         finished = []
@@ -113,9 +120,34 @@ class _Validation:
                 comparison.run()
                 finished.append(comparison)
         if len(finished) == len(rigs):
-            changed = trees.store.changed_files(trees.base, trees.patched)
+            changed = trees.store.changed_files(trees.beneath, trees.patched)
             self.tally.findings += not_compiled_findings(changed, self.tally.compiled_files)
             self._try_mutants(mutants, finished)
+
+    def _prepare_trees(self) -> Trees:
+        try:
+            trees = prepare_trees(self.cache, self.series, self.options)
+        except NoBaseFits as error:
+            self._record_base(error.base)
+            raise
+        self._record_base(trees.found, reason=trees.reason, substitute=trees.substitute)
+        if against := self.run_options.against:
+            self.base = self.base.model_copy(
+                update={"against": f"{against.title} (v{against.revision})"}
+            )
+            return compared_with(trees, against, self.options)
+        return trees
+
+    def _record_base(self, base: Base, reason: str | None = None, substitute: bool = False) -> None:
+        self.base = BaseInfo(
+            declared=self.base.declared,
+            actual=str(base.version),
+            origin=base.origin,
+            commit=base.user_commit,
+            tree=base.source.tree,
+            reason=reason,
+            substitute=substitute,
+        )
 
     def _try_mutants(self, mutants: Sequence[Mutant], comparisons: Sequence[Comparison]) -> None:
         """Each is tried on the first architecture that has a check that it names."""
@@ -165,10 +197,13 @@ class _Validation:
             series=SeriesInfo(
                 title=series.title,
                 patches=tuple(
-                    PatchInfo(number=p.number, subject=p.subject) for p in series.patches
+                    PatchInfo(number=p.number, subject=p.subject, message_id=p.message_id)
+                    for p in series.patches
                 ),
                 requires=tuple(required.title for required in series.requires),
                 links=series.links,
+                revision=series.revision,
+                message_id=series.message_id,
             ),
             base=self.base,
             checks=tuple(tally.checks),
@@ -177,4 +212,5 @@ class _Validation:
             notes=tuple(self.notes),
             kernels=tuple(tally.kernels),
             timings=tuple(self.timings),
+            selection=self.run_options.keyword,
         )

@@ -70,6 +70,23 @@ def test_a_rejected_patch_is_named_with_its_file_and_hunk(apply, repo):
     assert (error.kind, error.patch, error.file, error.line) == ("apply", 2, "mm/long.c", 27)
     assert 'patch 2 ("Two hunks") does not apply: mm/long.c, hunk 2' in str(error)
     assert "-line 30\n+line C" in str(error)
+    assert "At line 27 the tree has" in str(error)
+    assert " line 29\n!line thirty\n line 31" in str(error)
+    assert "does not have this change yet" in str(error)
+    assert "whitespace" not in str(error)
+
+
+@pytest.mark.parametrize(
+    ("real", "posted", "cause"),
+    [("\t", "        ", "tabs were turned into spaces"), ("\xa0", " ", "no-break spaces")],
+)
+def test_damaged_whitespace_is_named_as_the_cause(apply, repo, real, posted, cause):
+    repo.commit("Old", {"a.c": f"one\n{real}two\nthree\n"})
+    repo.commit("New", {"a.c": f"one\n{real}two\n3\n"})
+    (file,) = map(Path, repo.patch_files(since="HEAD~"))
+    file.write_text(file.read_text().replace(real, posted))
+    with pytest.raises(SeriesError, match=rf"(?s)a\.c, hunk 1.*whitespace-damaged: {cause}"):
+        apply("HEAD~", file)
 
 
 def test_a_patch_that_is_in_the_tree_already_says_so(apply, repo):

@@ -24,10 +24,10 @@ from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.errors import InputError, LabError, SeriesError
 from kpatch_lab.series.model import Series
 from kpatch_lab.series.reader import read_series
-from kpatch_lab.source.base import import_user_tree
 from kpatch_lab.source.store import GitStore
 from kpatch_lab.workflows.kernels import Kernels
-from kpatch_lab.workflows.trees import apply_series
+from kpatch_lab.workflows.options import Options
+from kpatch_lab.workflows.trees import prepare_trees
 
 from .support import write
 
@@ -40,7 +40,7 @@ def kernels(repo, *config, base="v6.12"):
     cache = Cache.open()
     files = [name for name in repo.patch_files(since=base) if name]
     series = read_series(files) if files else Series("none")
-    trees = apply_series(cache, import_user_tree(GitStore(cache), repo.path, base), series)
+    trees = prepare_trees(cache, series, Options(base=base, tree=repo.path))
     rig = SimpleNamespace(
         arch=ARCH, toolchain=find_toolchain(ARCH), request=config_request(ARCH, config)
     )

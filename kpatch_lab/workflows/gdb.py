@@ -1,0 +1,36 @@
+"""Lets gdb attach to a guest."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kpatch_lab.core import events
+from kpatch_lab.guest.guest import Guest
+from kpatch_lab.guest.machine import socket_folder
+from kpatch_lab.source.store import GitStore, Source
+
+
+@contextmanager
+def gdb_stub(guest: Guest, store: GitStore, source: Source) -> Iterator[None]:
+    """Open QEMU's stub on a socket that only this user can reach, and announce the command."""
+    kernel = guest.kernel
+    with socket_folder() as folder:
+        # The build tree may have moved on to another tree, so gdb gets the sources of this one.
+        # The debug info names them from the object folder, as ../kernel/fork.c.
+        objects = Path(folder, "linux", "objects")
+        objects.mkdir(parents=True)
+        store.extract(source, kernel.compiled_files, objects.parent)
+        socket = Path(folder, "gdb")
+        guest.machine.open_gdb_stub(socket)
+        program = "gdb" if kernel.arch.is_native else "gdb-multiarch"
+        command = [
+            program,
+            str(kernel.vmlinux),
+            "-d",
+            str(objects),
+            "-ex",
+            f"target remote {socket}",
+        ]
+        events.note(f"To attach gdb, run in another terminal:\n  {shlex.join(command)}")
+        yield
