@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo setup setup-all lint test test-kernels test-slow validate
+.PHONY: demo setup setup-test setup-all lint test test-kernels test-slow validate
+
+# Two setups at once would fight over apt's lock and .venv.
+.NOTPARALLEL:
 
 demo: setup
 	$(BIN)/kpatch-lab run patches/fault-events --mutants
 
 setup:
 	@PYTHON='$(PYTHON)' sh scripts/setup.sh
+
+setup-test:
+	@PYTHON='$(PYTHON)' sh scripts/setup.sh --test
 
 setup-all:
 	@PYTHON='$(PYTHON)' sh scripts/setup.sh --all
@@ -18,10 +24,10 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+test: setup-test lint
 	$(BIN)/pytest tests/fast
 
-test-kernels: setup
+test-kernels: setup-test
 	$(BIN)/pytest tests/kernels --durations=5
 
 # Other bases, architectures and compilers. A second attempt starts at the test that stopped.

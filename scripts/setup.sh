@@ -1,6 +1,7 @@
 #!/bin/sh
-# Installs what is missing: system packages, then .venv. With --all, that
-# includes what the other architectures and clang need.
+# Installs what is missing: system packages, then .venv. With --test, that
+# includes what the tests need; with --all, also what the other architectures
+# and clang need.
 set -eu
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
@@ -9,6 +10,7 @@ packages="bc bison ca-certificates ccache cpio flex gcc git gpg gpg-agent libc6-
 	libssl-dev make perl python3 python3-venv qemu-system-x86 xz-utils"
 # The default guest is x86-64 on every host.
 [ "$(uname -m)" = x86_64 ] || packages="$packages gcc-x86-64-linux-gnu libc6-dev-amd64-cross"
+case "${1-}" in --test | --all) packages="$packages public-inbox libsearch-xapian-perl" ;; esac
 if [ "${1-}" = --all ]; then
 	packages="$packages clang lld llvm qemu-system-arm qemu-system-misc
 		gcc-s390x-linux-gnu libc6-dev-s390x-cross"

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 
 import pytest
 
@@ -14,8 +15,16 @@ from .support import TOY, Repository
 _INHERITED = ("GIT_", "XDG_", "CCACHE_", "KPATCH_LAB_", "FORCE_COLOR")
 
 
+@pytest.fixture(scope="session")
+def closed_port():
+    """A loopback URL that refuses connections. The port is held, so nothing else can take it."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
+def isolated(tmp_path, monkeypatch, closed_port):
     for name in list(os.environ):
         if name.startswith(_INHERITED) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
@@ -30,6 +39,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("APT_CONFIG", str(apt / "config"))
     monkeypatch.setenv("KPATCH_LAB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("KPATCH_LAB_KERNEL_MIRROR", "no-such-scheme://mirror")
+    monkeypatch.setenv("KPATCH_LAB_LORE", f"{closed_port}/all")
     monkeypatch.setenv("KPATCH_LAB_NO_KVM", "1")
     monkeypatch.setattr(base, "INSTALLED_SOURCES", tmp_path / "usr-src")
     monkeypatch.chdir(tmp_path)

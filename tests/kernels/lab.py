@@ -2,6 +2,8 @@
 
 import difflib
 import json
+import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -14,6 +16,12 @@ from kpatch_lab.source.store import GitStore
 
 COMMAND = [sys.executable, "-m", "kpatch_lab"]
 ROOT = Path(__file__).resolve().parents[2]
+
+# No test may reach the real lore. This port is held and refuses connections.
+_NO_ARCHIVE = socket.socket()
+_NO_ARCHIVE.bind(("127.0.0.1", 0))
+os.environ["KPATCH_LAB_LORE"] = f"http://127.0.0.1:{_NO_ARCHIVE.getsockname()[1]}/all"
+os.environ["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy', os.environ.get('NO_PROXY', ''))}"
 
 
 def lab(*args, **kwargs):

@@ -1,0 +1,96 @@
+"""Keeps the last copy of each fetch, for when its server does not answer.
+
+The server is always asked first, so a copy never hides a mail that has arrived since.
+"""
+
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from kpatch_lab.core import events
+from kpatch_lab.core.cache import Cache, digest
+from kpatch_lab.core.data import Record
+from kpatch_lab.core.errors import LabError
+from kpatch_lab.series.remote.client import Client, Unavailable, connected
+from kpatch_lab.series.remote.fetched import Fetched
+
+_KIND = "threads"
+_ADVICE = "Download the series as an mbox, with a browser or b4, and name that file instead."
+
+
+class _Details(Record):
+    origin: str
+    message_id: str | None
+    state: str
+    saved: str
+
+
+@dataclass(frozen=True)
+class Copy:
+    fetched: Fetched
+    state: str = ""  # stands for the content, where a server can tell that without sending it
+    saved: str = ""
+
+
+Download = Callable[[Client, Copy | None], Copy]
+
+
+def fetch_or_recall(name: str, title: str, download: Download, *, refresh: bool) -> Fetched:
+    """What `download` gives. It is handed the last copy, and returns that if it is current."""
+    cache, key = Cache.open(), digest(name)
+    last = None if refresh else _load(cache, key)
+    try:
+        with events.stage("fetch", f"fetch {title}"), connected() as client:
+            current = download(client, last)
+    except Unavailable as error:
+        if last is None:
+            raise LabError(f"Cannot fetch {error}\n{_ADVICE}") from error
+        events.note(
+            f"Cannot fetch {error} The cache answered with its copy of {last.saved}, "
+            "which lacks any later mail."
+        )
+        return last.fetched
+    if last and current is last:
+        events.note(
+            f"{last.fetched.origin} lists the same mails as on {last.saved}, so the cache "
+            "answered. --refresh fetches them again, with any new review tags."
+        )
+        return last.fetched
+    if last and (before := last.fetched.mail_count) < (now := current.fetched.mail_count):
+        events.note(f"{current.fetched.origin} has grown from {before} to {now} mails.")
+    _save(cache, key, current)
+    return current.fetched
+
+
+def _load(cache: Cache, key: str) -> Copy | None:
+    if folder := cache.find(_KIND, key):
+        with suppress(OSError, ValidationError):
+            details = _Details.model_validate_json((folder / "details.json").read_bytes())
+            mails = (folder / "mails.mboxrd").read_bytes()
+            fetched = Fetched(mails, details.origin, details.message_id)
+            return Copy(fetched, details.state, details.saved)
+    return None
+
+
+def _save(cache: Cache, key: str, copy: Copy) -> None:
+    details = _Details(
+        origin=copy.fetched.origin,
+        message_id=copy.fetched.message_id,
+        state=copy.state,
+        saved=time.strftime("%Y-%m-%d %H:%M %Z"),
+    )
+
+    def fill(folder: Path) -> None:
+        (folder / "mails.mboxrd").write_bytes(copy.fetched.mboxrd)
+        (folder / "details.json").write_text(details.model_dump_json(), encoding="utf-8")
+
+    shutil.rmtree(cache.root / _KIND / key, ignore_errors=True)
+    try:
+        cache.entry(_KIND, key, fill)
+    except OSError as error:
+        events.note(f"No copy of {details.origin} was kept in the cache: {error.strerror}.")
