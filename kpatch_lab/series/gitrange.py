@@ -56,14 +56,19 @@ def read_checkout(tree: Path, base: str | None) -> Series:
     """The commits from `base` to HEAD, and one more patch for uncommitted and untracked files."""
     repository = UserRepository.around(tree)
     start, head = repository.commit(base or "HEAD"), repository.commit("HEAD")
+    edits = read_uncommitted(repository, head)
+    if operation := repository.operation():
+        events.note(
+            f"A git {operation} is in progress in {repository.path}. "
+            "Its files are taken as they are now."
+        )
+    return _series(repository, start, read_commits(repository, start, head) + edits)
+
+
+def read_uncommitted(repository: UserRepository, head: str) -> list[Patch]:
+    """One patch from `head` to the files as they are now, or none if they are the same."""
     with repository.snapshot() as (view, files):
-        if operation := repository.operation():
-            events.note(
-                f"A git {operation} is in progress in {repository.path}. "
-                "Its files are taken as they are now."
-            )
-        patches = read_commits(view, start, head) + _difference(view, head, files, UNCOMMITTED)
-    return _series(repository, start, patches)
+        return _difference(view, head, files, UNCOMMITTED)
 
 
 def commits_between(repository: UserRepository, base: str, tip: str) -> list[tuple[str, str]]:

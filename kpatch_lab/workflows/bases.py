@@ -17,6 +17,7 @@ from kpatch_lab.source.base import (
 from kpatch_lab.source.blobs import commit_with_preimages
 from kpatch_lab.source.store import GitStore
 from kpatch_lab.source.version import Version
+from kpatch_lab.source.worktree import FOLDER, WorkTree
 from kpatch_lab.workflows.options import KNOWN_BASES, Options
 
 
@@ -32,6 +33,10 @@ def candidates(store: GitStore, series: Series, options: Options) -> Iterator[Ca
     tree = options.tree
     if named := options.base:
         yield _named(store, tree, named, "--base names it")
+    elif work := _work_tree(series):
+        base = work.state.base
+        name, fetch = short(base.user_commit or base.commit), partial(work.base, store)
+        yield Candidate(name, "the work tree was made on it", fetch, certain=not base.substitute)
     elif series.tree and series.base:
         yield _named(store, series.tree, series.base, "the commits start there")
     elif named := next((part.base for part in reversed(series.stack) if part.base), None):
@@ -45,6 +50,13 @@ def candidates(store: GitStore, series: Series, options: Options) -> Iterator[Ca
                 yield Candidate(name, "it is the first known base that the series fits", fetch)
             else:
                 yield Candidate(name, "no other was named", fetch, certain=True)
+
+
+def _work_tree(series: Series) -> WorkTree | None:
+    """The series' own work tree, once `with_work_tree` has taken it up."""
+    if series.folder and series.tree == series.folder / FOLDER:
+        return WorkTree.of(series.folder)
+    return None
 
 
 def _named(store: GitStore, tree: Path | None, name: str, reason: str) -> Candidate:
