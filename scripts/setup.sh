@@ -10,7 +10,7 @@ packages="bc bison ca-certificates ccache cpio flex gcc git gpg gpg-agent libc6-
 	libssl-dev make perl python3 python3-venv qemu-system-x86 xz-utils"
 # The default guest is x86-64 on every host.
 [ "$(uname -m)" = x86_64 ] || packages="$packages gcc-x86-64-linux-gnu libc6-dev-amd64-cross"
-case "${1-}" in --test | --all) packages="$packages public-inbox libsearch-xapian-perl" ;; esac
+case "${1-}" in --test | --all) packages="$packages public-inbox" ;; esac
 if [ "${1-}" = --all ]; then
 	packages="$packages clang lld llvm qemu-system-arm qemu-system-misc
 		gcc-s390x-linux-gnu libc6-dev-s390x-cross"

@@ -45,7 +45,7 @@ def read_body(chunks: Iterator[bytes]) -> bytes:
     stream: io.BufferedReader | gzip.GzipFile = io.BufferedReader(_Arriving(chunks), 1 << 16)
     for _ in ("the transfer's encoding", "the file's own"):
         if stream.peek(1).startswith(b"\x1f"):
-            stream = gzip.GzipFile(fileobj=stream)
+            stream = gzip.GzipFile(fileobj=stream, mode="rb")
     content = io.BytesIO()
     while block := stream.read(1 << 20):
         if content.tell() + len(block) > MOST_BYTES:

@@ -130,7 +130,7 @@ def _redirected(request: httpx.Request, onward: httpx.Request, url: str) -> http
 def _answer(response: httpx.Response, url: str) -> Answer:
     status = response.status_code
     cause = f"the server answered {status} {httpx.codes.get_reason_phrase(status)}".strip()
-    if status in (404, 410):
+    if status in (300, 404, 410):  # with 300, public-inbox offers similar Message-IDs
         raise NotFound(f"{without_login(url)}: {cause}.")
     if status in _WORTH_RETRYING:
         pause = _seconds_asked(response.headers.get("Retry-After", ""))

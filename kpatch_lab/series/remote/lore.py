@@ -22,8 +22,11 @@ def fetch_thread(address: ThreadAddress, *, refresh: bool = False) -> Fetched:
     def download(client: Client, _: Copy | None) -> Copy:
         for message_id, page in _pages(client, address):
             with suppress(NotFound):
-                mails = _mails(client.request("GET", page + _THREAD))
-                return Copy(Fetched(mails, without_login(page), message_id))
+                answer = client.request("GET", page + _THREAD)
+                # The archive itself may have put a Message-ID with bare slashes together.
+                served = unquote(answer.url.removesuffix(f"/{_THREAD}").rpartition("/")[2])
+                named = served if served.endswith(f"/{message_id}") else message_id
+                return Copy(Fetched(_mails(answer), without_login(page), named))
         raise NotFound(
             f"{without_login(address.archive)} has no mail with the Message-ID "
             f"<{address.message_id}>. A new mail can take some minutes to get there."
