@@ -6,8 +6,8 @@ from pydantic import BeforeValidator, StrictInt, field_validator
 
 from kpatch_lab.core.data import Record
 from kpatch_lab.core.settings import GuestSettings
+from kpatch_lab.series.folder import MANIFEST_NAME as MANIFEST_NAME
 
-MANIFEST_NAME = "series.toml"
 FORMAT = 1
 
 Strings = Annotated[

@@ -1,9 +1,18 @@
 """A series as the later stages see it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from kpatch_lab.core.settings import GuestSettings
+if TYPE_CHECKING:
+    from kpatch_lab.core.settings import GuestSettings
+
+
+def _default_guest() -> "GuestSettings":
+    # pydantic is slow to import, and `show` needs only the other classes here.
+    from kpatch_lab.core.settings import GuestSettings
+
+    return GuestSettings()
 
 
 @dataclass(frozen=True)
@@ -63,7 +72,7 @@ class Series:
     config: tuple[str, ...] = ()  # CONFIG_X=y lines and absolute paths of fragments
     requires: tuple["Series", ...] = ()  # direct and indirect, in the order of applying
     links: tuple[str, ...] = ()
-    guest: GuestSettings = GuestSettings()  # noqa: RUF009 (frozen)
+    guest: "GuestSettings" = field(default_factory=_default_guest)
     checks: tuple[Path, ...] = ()
     revision: int = 1
     cover: str = ""  # the cover letter's body

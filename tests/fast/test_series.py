@@ -77,7 +77,7 @@ def test_a_patch_is_read_however_it_was_saved(saved):
         (bytes(range(256)), "holds no diff"),
         (mail("[PATCH 0/2] Cover", diff=""), "is a cover letter"),
         (mail("[PATCH 2/4] B") + mail("[PATCH 3/4] C"), "incomplete: of 4, it lacks 1, 4"),
-        (mail("[PATCH 1/1] A") + mail("[PATCH v2 1/1] A"), "more than one series"),
+        (mail("[PATCH 1/1] A") + mail("[PATCH 1/1] B"), "more than one series"),
         (mail("[PATCH 1/2] A") + mail("[PATCH 2/3] B"), "more than one series"),
         (mail("Edited by hand", diff=DIFF + "+one more\n"), r"more lines than .*'\+one more'"),
     ],
