@@ -84,6 +84,12 @@ class UserRepository:
     def tree(self, commit: str) -> str:
         return self.text("rev-parse", "--verify", f"{commit}^{{tree}}")
 
+    def identity(self) -> tuple[str, str] | None:
+        """The user's name and address, if they have told git; never git's own guess."""
+        said = self.ask("-c", "user.useConfigOnly=true", "var", "GIT_AUTHOR_IDENT")
+        found = re.match(r"(.+) <(.+)>", said or "")
+        return (found[1], found[2]) if found else None
+
     def operation(self) -> str | None:
         """The git command that has stopped half way, if one has."""
         folder = Path(self.text("rev-parse", "--absolute-git-dir"))

@@ -1,5 +1,6 @@
 """A series' work tree: a git repository of the user's, and the record of what it was made from."""
 
+import hashlib
 import json
 import re
 from collections.abc import Sequence
@@ -35,6 +36,13 @@ class RecordedFile(Record):
     name: str
     sha256: str
     commit: str
+
+    @classmethod
+    def of(cls, name: str, content: bytes, commit: str) -> "RecordedFile":
+        return cls(name=name, sha256=hashlib.sha256(content).hexdigest(), commit=commit)
+
+    def is_of(self, name: str, content: bytes) -> bool:
+        return self == self.of(name, content, self.commit)
 
 
 class State(Record):
