@@ -14,19 +14,17 @@ from kpatch_lab.series.remote.fetched import Fetched
 
 _THREAD = "t.mbox.gz"
 _MOST_SLASHES = 4
+_MESSAGE_ID = re.compile(rb"^Message-ID:\s*<([!-;=?-~]+)>", re.M | re.I)
 
 
 def fetch_thread(address: ThreadAddress, *, refresh: bool = False) -> Fetched:
     """The whole thread around a mail."""
 
     def download(client: Client, _: Copy | None) -> Copy:
-        for message_id, page in _pages(client, address):
+        for page in _pages(client, address):
             with suppress(NotFound):
-                answer = client.request("GET", page + _THREAD)
-                # The archive itself may have put a Message-ID with bare slashes together.
-                served = unquote(answer.url.removesuffix(f"/{_THREAD}").rpartition("/")[2])
-                named = served if served.endswith(f"/{message_id}") else message_id
-                return Copy(Fetched(_mails(answer), without_login(page), named))
+                mails = _mails(client.request("GET", page + _THREAD))
+                return Copy(Fetched(mails, without_login(page)))
         raise NotFound(
             f"{without_login(address.archive)} has no mail with the Message-ID "
             f"<{address.message_id}>. A new mail can take some minutes to get there."
@@ -34,7 +32,7 @@ def fetch_thread(address: ThreadAddress, *, refresh: bool = False) -> Fetched:
 
     name = without_login(_page(address.archive, address.message_id))
     fetched = fetch_or_recall(name, f"<{address.message_id}>", download, refresh=refresh)
-    return replace(fetched, message_id=_anchored(fetched, address.anchor) or fetched.message_id)
+    return replace(fetched, message_id=_named_mail(address, fetched.mboxrd))
 
 
 def search(query: str, *, refresh: bool = False) -> Fetched:
@@ -56,19 +54,19 @@ def _page(archive: str, message_id: str) -> str:
     return f"{archive}/{quote(message_id, safe='@')}/"
 
 
-def _pages(client: Client, address: ThreadAddress) -> Iterator[tuple[str, str]]:
-    """Each Message-ID that the address may mean, with a page where it may be."""
+def _pages(client: Client, address: ThreadAddress) -> Iterator[str]:
+    """Each page where the mail may be."""
     for reading in _readings(address):
         page = _page(reading.archive, reading.message_id)
         short_link = reading.folders in ((), ("r",))
         if not short_link:
-            yield reading.message_id, page
+            yield page
         # A short link leads to the mail's page, and so does the site's top, from any list.
         top = _page(reading.site, reading.message_id)
         for link in dict.fromkeys([page, top] if short_link else [top]):
             with suppress(NotFound):
                 landing = client.request("HEAD", link).url
-                yield reading.message_id, re.split("[?#]", landing)[0].rstrip("/") + "/"
+                yield re.split("[?#]", landing)[0].rstrip("/") + "/"
 
 
 def _readings(address: ThreadAddress) -> Iterator[ThreadAddress]:
@@ -86,10 +84,11 @@ def _mails(answer: Answer) -> bytes:
     return answer.content
 
 
-def _anchored(fetched: Fetched, anchor: str) -> str | None:
-    """The mail that a link into a thread's page points at, by the SHA-1 of its Message-ID."""
-    if re.fullmatch(r"[mre][0-9a-f]{40}", anchor):
-        for found in re.finditer(rb"^Message-ID:\s*<([!-;=?-~]+)>", fetched.mboxrd, re.M | re.I):
-            if hashlib.sha1(found[1], usedforsecurity=False).hexdigest() == anchor[1:]:
-                return found[1].decode()
-    return None
+def _named_mail(address: ThreadAddress, mails: bytes) -> str:
+    present = [found.decode() for found in _MESSAGE_ID.findall(mails)]
+    # A link into a thread's page points at one mail, by the SHA-1 of its Message-ID.
+    for message_id in present if address.anchor else ():
+        if hashlib.sha1(message_id.encode()).hexdigest() == address.anchor[1:]:
+            return message_id
+    meant = (reading.message_id for reading in _readings(address))
+    return next((item for item in meant if item in present), address.message_id)
