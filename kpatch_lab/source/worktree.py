@@ -10,13 +10,14 @@ from pathlib import Path
 from kpatch_lab.core.cache import digest, file_sha256, write_atomically
 from kpatch_lab.core.data import Record, read_text, validated
 from kpatch_lab.core.errors import InputError
+from kpatch_lab.series.folder import WORK_TREE_NAME, patch_files
 from kpatch_lab.series.gitrange import MOST_COMMITS, commits_between, read_commits
 from kpatch_lab.series.model import Patch, Series
 from kpatch_lab.series.userrepo import UserRepository
 from kpatch_lab.source.base import Base, import_user_tree
 from kpatch_lab.source.store import GitStore
 
-FOLDER = "linux"
+FOLDER = WORK_TREE_NAME
 FORMAT = 1
 BRANCH, BASE_BRANCH = "series", "base"
 
@@ -154,7 +155,9 @@ def content_key(patch: Patch) -> str:
 
 
 def patch_paths(series: Series) -> list[Path] | None:
-    """Each patch's file, if each has one of its own in the series' folder."""
+    """Each patch's file, if the folder has one for each, one for the cover letter, and no other."""
+    if series.folder is None or (series.folder / "series").is_file():  # quilt's
+        return None
     paths = [
         patch.origin
         for patch in series.patches
@@ -162,8 +165,8 @@ def patch_paths(series: Series) -> list[Path] | None:
         and patch.origin.parent == series.folder
         and patch.origin.suffix in (".patch", ".diff")
     ]
-    quilt = series.folder is not None and (series.folder / "series").is_file()
-    return paths if len(set(paths)) == len(series.patches) and not quilt else None
+    others = len(patch_files(series.folder)) - len(paths)
+    return paths if (len(set(paths)), others) == (len(series.patches), bool(series.cover)) else None
 
 
 def declared_base(series: Series) -> str | None:

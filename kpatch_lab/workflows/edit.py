@@ -43,7 +43,8 @@ def own_series(name: str) -> Iterator[tuple[Series, Path]]:
     folder = series.folder
     installed = SHIPPED_SERIES.parent.name == "_data" and folder == SHIPPED_SERIES / Path(name).name
     if folder is None or installed or patch_paths(series) is None:
-        what = "part of the installed package" if installed else "no folder of *.patch files"
+        tidy = "no folder with one *.patch file for each patch of one revision"
+        what = "part of the installed package" if installed else tidy
         raise InputError(
             f"{name} is {what}. Make a series of your own from it: "
             f"`kpatch-lab new NAME --from {name}`."

@@ -11,6 +11,7 @@ from kpatch_lab.core import events
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.data import read_bytes
 from kpatch_lab.core.errors import InputError
+from kpatch_lab.series.folder import patch_files
 from kpatch_lab.series.gitrange import read_uncommitted
 from kpatch_lab.series.manifest import MANIFEST_NAME
 from kpatch_lab.series.model import Patch, Series
@@ -86,8 +87,8 @@ def _files_changed(tree: WorkTree, series: Series, commits: Sequence[Patch]) -> 
 
 def _in_folder(series: Series, folder: Path) -> Posting:
     paths = patch_paths(series) or []
-    covers = sorted({*folder.glob("0000-*.patch"), *folder.glob("v*-0000-*.patch")} - {*paths})
-    cover = Mail(covers[-1].name, read_bytes(covers[-1])) if covers else None
+    covers = [path for path in patch_files(folder) if path not in paths]
+    cover = Mail(covers[0].name, read_bytes(covers[0])) if covers else None
     return Posting(cover, tuple(Mail(path.name, read_bytes(path)) for path in paths))
 
 

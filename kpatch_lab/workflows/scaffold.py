@@ -102,12 +102,13 @@ def _fill(draft: Path, series: Series, folder: Path) -> None:
         _write_patches(draft, series)
         if series.checks:
             events.note(f"Only the patches were taken from {source}, not its checks.")
+    (draft / MANIFEST_NAME).unlink(missing_ok=True)
     (draft / MANIFEST_NAME).write_text(manifest_text(series, folder, copied=copied), "utf-8")
     files = {"README.md": "README.md", ".gitignore": "gitignore"}
     if not (copied and series.checks):
         files["test_example.py"] = "test_example.py"
     for name, template in files.items():
-        if not (draft / name).exists():
+        if not os.path.lexists(draft / name):
             (draft / name).write_text(_render(template, series=series, tree=FOLDER), "utf-8")
 
 
@@ -119,10 +120,11 @@ def _copy_folder(source: Path, draft: Path) -> None:
         own = ("__pycache__", FOLDER) if Path(parent) == source else ("__pycache__",)
         return [name for name in names if name.startswith(".") or name in own]
 
-    shutil.copytree(source, draft, ignore=left_out, copy_function=shutil.copyfile)
+    # A link is copied as one, so that a stranger's series cannot take in the user's files.
+    shutil.copytree(source, draft, ignore=left_out, symlinks=True)
     for path in (draft, *draft.rglob("*")):
-        # An installed package may be read-only.
-        path.chmod((source / path.relative_to(draft)).stat().st_mode | 0o200)
+        if not path.is_symlink():
+            path.chmod(path.stat().st_mode | 0o200)  # an installed package may be read-only
 
 
 def _write_patches(draft: Path, series: Series) -> None:

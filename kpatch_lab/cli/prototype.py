@@ -1,0 +1,112 @@
+"""kpatch-lab new, edit and export"""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kpatch_lab.cli.common import exit_statuses
+from kpatch_lab.cli.selection import selection_options
+from kpatch_lab.report.text import printable
+
+_base = click.option(
+    "--base", metavar="VERSION|REF", help="Kernel version such as 6.12. With --tree, a git ref."
+)
+_tree = click.option(
+    "--tree",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Take the base from this git repository, which is only read.",
+)
+
+
+@click.command()
+@click.argument("name", type=click.Path(path_type=Path))
+@click.argument("more", nargs=-1, metavar="[--from INPUT...]")
+@click.option(
+    "--from",
+    "inputs",
+    metavar="INPUT...",
+    multiple=True,
+    help="Start with these patches, in any form that `run` takes.",
+)
+@_base
+@_tree
+@selection_options
+def new(
+    name: Path,
+    more: tuple[str, ...],
+    inputs: tuple[str, ...],
+    base: str | None,
+    tree: Path | None,
+    **selection: Any,
+) -> None:
+    """Start a series in the new folder NAME, with an example check."""
+    if more and not inputs:
+        raise click.UsageError("Put --from before the patches to start with.")
+    with exit_statuses():
+        from kpatch_lab.cli.progress import showing_progress
+        from kpatch_lab.series.model import Selection
+        from kpatch_lab.series.reader import read_series
+        from kpatch_lab.workflows.options import Options
+        from kpatch_lab.workflows.scaffold import new_series
+
+        with showing_progress():
+            chosen = Selection(tree=tree, **selection)
+            source = read_series((*inputs, *more), chosen) if inputs else None
+            new_series(name, source, Options(base=base, tree=tree))
+        repository = tree or (source and source.tree)
+        words = ["kpatch-lab", "edit", str(name), *(["--tree", str(repository)] * bool(repository))]
+        click.echo(printable(f"Made {name}. Next: {shlex.join(words)}"), err=True)
+
+
+@click.command()
+@click.argument("name")
+@_base
+@_tree
+@click.option(
+    "--reload",
+    is_flag=True,
+    help="Load the patch files into the work tree anew. Commits that were not exported get a tag.",
+)
+def edit(name: str, base: str | None, tree: Path | None, reload: bool) -> None:
+    """Make NAME/linux, a git work tree with the series as commits, and print its path.
+
+    From then on `run NAME` tests what is there, committed or not.
+    """
+    with exit_statuses():
+        from kpatch_lab.cli.progress import showing_progress
+        from kpatch_lab.workflows.edit import edit_series
+        from kpatch_lab.workflows.options import Options
+
+        with showing_progress():
+            path = edit_series(name, Options(base=base, tree=tree), reload=reload)
+        click.echo(printable(str(path)))
+
+
+@click.command()
+@click.argument("name")
+@click.option(
+    "--reroll",
+    is_flag=True,
+    help="Make the next revision, with a cover letter and a range-diff against the patch files.",
+)
+@click.option(
+    "--since", metavar="COMMIT", help="With --reroll, the last commit of the previous revision."
+)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write to this folder, and leave NAME as it is.",
+)
+@click.option("--force", is_flag=True, help="Set aside patch files that were changed by hand.")
+def export(name: str, **options: Any) -> None:
+    """Write the commits of NAME/linux back as patch files, and print their paths."""
+    with exit_statuses():
+        from kpatch_lab.cli.progress import showing_progress
+        from kpatch_lab.workflows.export import ExportOptions, export_series
+
+        with showing_progress():
+            paths = export_series(name, ExportOptions(**options))
+        for path in paths:
+            click.echo(printable(str(path)))
