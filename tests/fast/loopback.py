@@ -1,5 +1,6 @@
 """A web server on loopback whose answers a test writes, and mails for it to serve."""
 
+import json
 import threading
 from collections.abc import Iterable
 from contextlib import contextmanager, suppress
@@ -7,6 +8,9 @@ from dataclasses import dataclass, field
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from click.testing import CliRunner
+
+from kpatch_lab.cli import main
 from kpatch_lab.core import events
 
 from .support import DIFF
@@ -69,6 +73,12 @@ def noting():
     notes = []
     with events.subscribed(lambda e: notes.append(e.text) if isinstance(e, events.Note) else None):
         yield notes
+
+
+def shown(*args):
+    done = CliRunner().invoke(main, ["show", "--json", *args])
+    assert done.exit_code == 0, done.output
+    return json.loads(done.stdout)
 
 
 def posted(message_id, subject, *, parent=None, message="Why.", diff=DIFF, trailers="", day=1):

@@ -5,10 +5,11 @@ import hashlib
 import pytest
 
 from kpatch_lab.core.errors import InputError
+from kpatch_lab.series.reader import read_series
 from kpatch_lab.series.remote import fetch, lore
 
 from .archive import running_archive
-from .loopback import Reply, noting, posted, serving
+from .loopback import Reply, noting, posted, serving, shown
 
 AWKWARD = "Y/5aB+cD/e0f@host"
 MAILS = [
@@ -86,14 +87,24 @@ def test_an_unknown_message_id_is_bad_input(archive, text):
 
 
 def test_a_thread_that_has_grown_is_fetched_again(archive):
-    assert fetch("early@host").mail_count == 1
+    assert shown("early@host")["missing"] == [2]
     archive.deliver(posted("late@host", "[PATCH 2/2] late", parent="early@host"))
     with noting() as notes:
         assert b"[PATCH 2/2] late" in fetch("early@host").mboxrd
     assert notes == [f"{archive.url}/early@host/ has grown from 1 to 2 mails."]
+    assert shown("early@host")["complete"]
 
 
 def test_a_search_gives_whole_threads(archive):
     assert lore.search('nq:"change-id: pair-1234"').mail_count == 3
     with pytest.raises(InputError, match="has no mail with s:absent"):
         lore.search("s:absent")
+
+
+def test_from_a_url_to_a_series(running):
+    url = f"{running.url}/two@host/T/#u"
+    seen = shown(url)
+    assert seen["complete"] and seen["has_cover"]
+    assert [patch["message_id"] for patch in seen["patches"]] == ["one@host", "two@host"]
+    series = read_series([url])
+    assert series.fetched and series.patches[0].message == "From now on.\n>From me."

@@ -1,10 +1,11 @@
 import pytest
 
 from kpatch_lab.core.errors import InputError, LabError
+from kpatch_lab.series.reader import read_series
 from kpatch_lab.series.remote import client, fetch
 from kpatch_lab.series.remote.patchwork_api import Patchwork, PatchworkSeries, Reference
 
-from .loopback import Reply, noting, posted
+from .loopback import Reply, noting, posted, shown
 from .patchwork_fake import running_patchwork
 
 BASE = "b" * 40
@@ -38,6 +39,21 @@ def test_a_series_comes_with_its_cover_letter_and_escaped(fake, series):
     assert fetched.origin == f"{fake.url}/series/{series['id']}/"
     assert BASE.encode() in fetched.mboxrd
     assert b"\n>From patchwork Tue" in fetched.mboxrd and b"\n>>From quoted" in fetched.mboxrd
+
+
+def test_from_a_url_to_a_series(series):
+    read = read_series([series["web_url"]])
+    assert [patch.subject for patch in read.patches] == ["one", "two"]
+    assert (read.revision, read.trailers.base_commit, read.fetched) == (2, BASE, True)
+    assert read.patches[0].message == SEPARATOR
+
+
+def test_an_incomplete_series_is_shown_as_such_and_not_read(fake):
+    url = fake.add_series(TWO, total=2)["web_url"]
+    seen = shown(url)
+    assert (seen["complete"], seen["missing"]) == (False, [1])
+    with pytest.raises(InputError, match="incomplete: of 2, it lacks 1"):
+        read_series([url])
 
 
 def test_a_patch_or_a_cover_letter_leads_to_its_series(fake, series):

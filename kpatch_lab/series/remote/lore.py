@@ -85,7 +85,7 @@ def _mails(answer: Answer) -> bytes:
 
 
 def _named_mail(address: ThreadAddress, mails: bytes) -> str:
-    present = [found.decode() for found in _MESSAGE_ID.findall(mails)]
+    present: list[str] = [found.decode() for found in _MESSAGE_ID.findall(mails)]
     # A link into a thread's page points at one mail, by the SHA-1 of its Message-ID.
     for message_id in present if address.anchor else ():
         if hashlib.sha1(message_id.encode()).hexdigest() == address.anchor[1:]:
