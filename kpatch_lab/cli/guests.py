@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kpatch_lab.cli.common import exit_statuses, kernel_options
+from kpatch_lab.cli.common import exit_statuses
+from kpatch_lab.cli.inputs import input_options, parse_inputs
 
 if TYPE_CHECKING:
     from kpatch_lab.guest.guest import Guest
@@ -36,21 +37,24 @@ class _WithGuestCommand(click.Command):
 
 
 @contextmanager
-def _guest(inputs: tuple[str, ...], kernel_side: str, **options: Any) -> Iterator["Guest"]:
+def _guest(
+    names: tuple[str, ...], kernel_side: str, gdb: bool = False, **given: Any
+) -> Iterator["Guest"]:
     from kpatch_lab.cli.progress import showing_progress
-    from kpatch_lab.series.model import Series
-    from kpatch_lab.series.reader import read_series
-    from kpatch_lab.workflows.options import Options
+    from kpatch_lab.workflows.inputs import series_to_boot
     from kpatch_lab.workflows.single import running_guest
 
-    series = read_series(inputs) if inputs else Series("no series")
-    with showing_progress(), running_guest(series, Options(**options), kernel_side) as guest:
+    inputs, options = parse_inputs(names, given)
+    with (
+        showing_progress(),
+        running_guest(series_to_boot(inputs, options), options, kernel_side, gdb) as guest,
+    ):
         yield guest
 
 
 @click.command("exec", cls=_WithGuestCommand)
 @click.argument("series", nargs=-1, metavar="[SERIES]... -- COMMAND...")
-@kernel_options
+@input_options
 @_kernel_side
 def exec_command(series: tuple[str, ...], command: list[str], **options: Any) -> None:
     """Run a command in a guest, and end with its status.
@@ -69,8 +73,9 @@ def exec_command(series: tuple[str, ...], command: list[str], **options: Any) ->
 
 @click.command()
 @click.argument("series", nargs=-1)
-@kernel_options
+@input_options
 @_kernel_side
+@click.option("--gdb", is_flag=True, help="Open QEMU's gdb stub, and print the command to attach.")
 def shell(series: tuple[str, ...], **options: Any) -> None:
     """Open a root shell in a guest. Ctrl-] leaves one that no longer answers."""
     with exit_statuses(passes_on_a_status=True):
@@ -85,7 +90,7 @@ def shell(series: tuple[str, ...], **options: Any) -> None:
 
 @click.command()
 @click.argument("series", nargs=-1, metavar="[SERIES]... [SCRIPT.py]")
-@kernel_options
+@input_options
 @_kernel_side
 @click.option("-e", "code", metavar="CODE", help="Run this Python code instead of a prompt.")
 def inspect(series: tuple[str, ...], code: str | None, **options: Any) -> None:

@@ -171,7 +171,9 @@ class PlainSession(CheckSession):
         """Build before the first check, while progress is still visible."""
         if self._config.option.collectonly or session.testsfailed:
             return
-        from kpatch_lab.workflows.single import prepare_kernels  # the lab's sessions never build
+        # The lab's sessions never build.
+        from kpatch_lab.workflows.single import prepare_kernels
+        from kpatch_lab.workflows.worktree import with_work_tree
 
         folders = dict.fromkeys(
             self._folder_of(item) for item in session.items if self.is_check(item)
@@ -179,7 +181,8 @@ class PlainSession(CheckSession):
         with events.subscribed(PlainProgress(lambda line: print(line, file=sys.stderr))):
             for folder in folders:
                 try:
-                    rig, kernels = prepare_kernels(self._series[folder], self._options)
+                    series = with_work_tree(self._series[folder])
+                    rig, kernels = prepare_kernels(series, self._options)
                     on_base = self._config.getoption("--kernel-side") == "base"
                     kernel = kernels.base if on_base else kernels.patched
                     headers = kernels.patched.headers

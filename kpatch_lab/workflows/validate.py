@@ -27,6 +27,7 @@ from kpatch_lab.verdict.result import (
     Timing,
 )
 from kpatch_lab.workflows.comparison import Comparison, Tally
+from kpatch_lab.workflows.inputs import Inputs, revision_to_compare, series_to_judge
 from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.output import OutputFolder
 from kpatch_lab.workflows.rig import prepare_rig
@@ -46,13 +47,13 @@ class RunOptions:
     mutants: bool = False
     out: Path | None = None
     keyword: str | None = None
-    against: Series | None = None
+    against: tuple[str, ...] = ()
 
 
-def validate(series: Series, options: Options, run: RunOptions) -> tuple[Result, Path]:
+def validate(inputs: Inputs, options: Options, run: RunOptions) -> tuple[Result, Path]:
     """The result and the folder that holds it. Bad input is raised; all else is in the result."""
     cache = Cache.open()
-    validation = _Validation(cache, series, options, run)
+    validation = _Validation(cache, inputs, options, run)
     with events.subscribed(validation.record), validation.as_findings(None):
         validation.run()
     result = validation.result()
@@ -74,20 +75,25 @@ def _refuse_unknown_options(trees: Trees, checks: Sequence[Check]) -> None:
 
 
 class _Validation:
-    def __init__(self, cache: Cache, series: Series, options: Options, run: RunOptions) -> None:
+    def __init__(self, cache: Cache, inputs: Inputs, options: Options, run: RunOptions) -> None:
         self.cache = cache
-        self.series = series
+        self.inputs = inputs
+        self.series = Series(" ".join(inputs.names))  # until it has been read
         self.options = options
         self.run_options = run
         self.out = OutputFolder(cache, run.out)
         self.tally = Tally()
-        self.base = BaseInfo(declared=options.declared_base(series))
+        self.base = BaseInfo(declared=options.base)
         self.notes: list[str] = []
         self.timings: list[Timing] = []
 
     def run(self) -> None:
-        cache, series, options = self.cache, self.series, self.options
-        against, keyword = self.run_options.against, self.run_options.keyword
+        cache, options, keyword = self.cache, self.options, self.run_options.keyword
+        self.series = series = series_to_judge(self.inputs, options)
+        self.base = BaseInfo(declared=options.declared_base(series))
+        against = None
+        if self.run_options.against:
+            against = revision_to_compare(self.run_options.against, self.inputs, options)
         mutants = read_mutants(series) if self.run_options.mutants else ()
         owner = against if against and not series.checks else series
         paths = tuple(path.resolve() for path in self.run_options.checks) or owner.checks
@@ -105,7 +111,7 @@ class _Validation:
             checks = [tuple(c.model_copy(update={"proves": False}) for c in own) for own in checks]
         rigs = [prepare_rig(cache, arch, series, options) for arch in architectures]
 
-        trees = self._prepare_trees()
+        trees = self._prepare_trees(against)
         if not series.patches:
             self.tally.findings.append(
                 Finding(kind="empty", severity=Severity.INCONCLUSIVE, message=_NO_PATCHES)
@@ -124,14 +130,14 @@ class _Validation:
             self.tally.findings += not_compiled_findings(changed, self.tally.compiled_files)
             self._try_mutants(mutants, finished)
 
-    def _prepare_trees(self) -> Trees:
+    def _prepare_trees(self, against: Series | None) -> Trees:
         try:
             trees = prepare_trees(self.cache, self.series, self.options)
         except NoBaseFits as error:
             self._record_base(error.base)
             raise
         self._record_base(trees.found, reason=trees.reason, substitute=trees.substitute)
-        if against := self.run_options.against:
+        if against:
             self.base = self.base.model_copy(
                 update={"against": f"{against.title} (v{against.revision})"}
             )

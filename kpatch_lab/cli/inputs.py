@@ -1,0 +1,35 @@
+"""The options that say which series to take, and what to build and boot it with."""
+
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kpatch_lab.cli.common import F, kernel_options
+from kpatch_lab.cli.selection import selection_options
+
+if TYPE_CHECKING:
+    from kpatch_lab.workflows.inputs import Inputs
+    from kpatch_lab.workflows.options import Options
+
+_requires = click.option(
+    "--requires",
+    metavar="SERIES",
+    multiple=True,
+    help="Apply this series beneath, on both kernels. May be repeated.",
+)
+
+
+def input_options(command: F) -> F:
+    return selection_options(_requires(kernel_options(command)))
+
+
+def parse_inputs(names: tuple[str, ...], given: dict[str, Any]) -> tuple["Inputs", "Options"]:
+    """`given` holds the values of `input_options`."""
+    from kpatch_lab.series.model import Selection
+    from kpatch_lab.workflows.inputs import Inputs
+    from kpatch_lab.workflows.options import Options
+
+    selection = Selection(**{field.name: given[field.name] for field in fields(Selection)})
+    options = Options(**{field.name: given[field.name] for field in fields(Options)})
+    return Inputs(names, selection, given["requires"]), options
