@@ -39,6 +39,12 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(LabSession(config, channel), _NAME)
 
 
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    """The tests in a series' work tree are the kernel's, not the series' checks."""
+    beside = collection_path.parent / "series.toml"
+    return True if collection_path.name == "linux" and beside.is_file() else None
+
+
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> None:
     config = parent.config
     if config.getoption("--kpatch-lab-channel") or file_path.suffix != ".py":

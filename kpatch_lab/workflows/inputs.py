@@ -62,10 +62,10 @@ def _on_its_prerequisites(series: Series, inputs: Inputs, options: Options) -> S
     whole = replace(inputs.selection, revision=None, pick=None)
     given = [with_work_tree(read_series([name], whole)) for name in inputs.requires]
     found = resolve_prerequisites(series, given, refresh=whole.refresh)
-    if found.missing and not options.base:
+    if found.missing and not (options.base or given):
         # Without them, a build error or a failing check would be blamed on the series.
         advice = "Give what it needs with --requires, or name a base that has it with --base."
         raise LabError("\n".join([*found.missing, advice]))
     for missing in found.missing:
-        events.note(f"{missing} The base {options.base} is taken to have it.")
+        events.note(f"{missing} What you named with --base or --requires is taken to cover it.")
     return replace(series, requires=found.requires)
