@@ -99,7 +99,7 @@ def as_text(data: Data) -> str:
 
 def _lines(data: Data) -> Iterator[str]:
     count, trailers = len(data["patches"]), data["trailers"]
-    head = data["cover"] or next(iter(data["patches"]), {})
+    head: Data = data["cover"] or next(iter(data["patches"]), {})
     size = f"{count} patch{'' if count == 1 else 'es'}"
     if data["missing"]:
         size = f"incomplete: of {data['total']}, it lacks {spans(data['missing'])}"

@@ -17,10 +17,14 @@ class Candidates:
     def __init__(self, thread: Thread) -> None:
         self.thread = thread
         self.series = find_series(thread, find_postings(thread))
+        self._with_diffs: dict[str | None, list[Mail]] = {}
+        for mail in thread.mails:
+            if mail.has_diff:
+                self._with_diffs.setdefault(mail.id, []).append(mail)
         if not self.series:
             # With no series to review, a reply's patch is the point of the thread.
-            offers = (mail for mail in thread.mails if _offers_a_patch(mail))
-            self.series = [[self._carried_by(item)] for item in {m.id: m for m in offers}.values()]
+            offers = (mails for mails in self._with_diffs.values() if _offers_a_patch(mails[0]))
+            self.series = [[stack(mails)] for mails in offers]
         self.postings = [posting for series in self.series for posting in series]
 
     def choose(self, selection: Selection, named: str | None = None) -> Posting:
@@ -59,13 +63,10 @@ class Candidates:
             return self.postings[int(pick) - 1]
         mail = self.thread.by_id.get(pick.strip().removeprefix("<").removesuffix(">"))
         if mail and mail.has_diff and self.thread.is_reply(mail):
-            return self._holding(mail) or self._carried_by(mail)
+            return self._holding(mail) or stack(self._with_diffs[mail.id])
         if posting := self._around(mail):
             return posting
         raise self._refusal(f"No posting has the Message-ID {pick}, or a reply with it.")
-
-    def _carried_by(self, reply: Mail) -> Posting:
-        return stack([m for m in self.thread.mails if m.id == reply.id and m.has_diff])
 
     def _holding(self, mail: Mail | None) -> Posting | None:
         holders = (posting for posting in self.postings if mail in posting.members)
@@ -98,7 +99,7 @@ def describe(posting: Posting) -> str:
 
 def _offers_a_patch(mail: Mail) -> bool:
     reviews_a_patch = mail.subject.labelled and not mail.own_subject
-    return mail.has_diff and mail.subject.number != 0 and not reviews_a_patch
+    return not mail.is_cover and not reviews_a_patch
 
 
 def _cannot_be_ordered(one: Posting, other: Posting) -> bool:

@@ -17,9 +17,12 @@ _GIT_HEADER = re.compile(
 )
 _BINARY_LINE = re.compile(rb"(?:literal|delta) \d+$|[A-Za-z](?:[!-~]{5})+$")
 _CHANGE = re.compile(rb"\+(?!\+\+ )|-(?!-)")
-_MAY_FOLLOW = re.compile(rb"$|--|@@|diff |Index: |Only in |Binary files |[\w-]+: |[_=]+$|```")
+_MAY_FOLLOW = re.compile(
+    rb"$|--|@@|diff |Index: |Only in |Binary files |[_=]+$|```|(?i:[\w-]+-(?:by|id|commit)): "
+)
+_BROKEN_HEADER = re.compile(rb"(?:---|\+\+\+|(?:rename|copy) (?:from|to)) ?$")
 _WRAP_COLUMN = 70
-_MAILER = "Mail clients and web pages do that; `git send-email` does not"
+MAILER = "Mail clients and web pages do that; `git send-email` does not"
 
 
 @dataclass
@@ -63,7 +66,7 @@ class _Scanner:
         if flowed and (self._diff.damage or self._is_space_stuffed()):
             self._diff.damage = (
                 "it is whitespace-damaged, since it was sent as format=flowed, which adds spaces "
-                f"and wraps lines. {_MAILER}"
+                f"and wraps lines. {MAILER}"
             )
         return self._diff
 
@@ -87,6 +90,9 @@ class _Scanner:
         following = self._line(at)
         if following == b"GIT binary patch":
             return self._read_binary(at + 1)
+        for line in range(at - 1, at + 2):
+            if _BROKEN_HEADER.match(self._line(line)) and b"/" in self._line(line + 1):
+                self._wrapped(line + 1)
         # These say what a hunk will do, so git would apply nothing without one.
         needs_hunk = named or at == start + 1 or re.match(rb"index \S+ \d", self._lines[at - 1])
         if needs_hunk and not following.startswith((b"@@", b"Binary files ")):
@@ -132,7 +138,8 @@ class _Scanner:
                 break
             at += 1
         at += self._line(at).startswith(b"\\ ")
-        if old or new:
+        took_signature = lines[at - 1] == b"-- " and not _MAY_FOLLOW.match(self._line(at))
+        if old or new or took_signature:
             self._explain_short_hunk(start, at)
         else:
             self._diff.hunks.append(range(start, at))
@@ -155,9 +162,15 @@ class _Scanner:
 
     def _check_what_follows(self, at: int) -> None:
         """git takes what follows a hunk's counted lines for a comment."""
-        if not _MAY_FOLLOW.match(self._line(at)) and self._could_be_wrapped(at):
-            self._wrapped(at)
+        if not _MAY_FOLLOW.match(self._line(at)):
+            # Text may be glued to a diff's end, but not stand amid its lines.
+            amid = self._line(at + 1).startswith((b"diff --git ", b"@@ -", b"\\ "))
+            last = self._lines[at - 1]
+            if amid or (self._could_be_wrapped(at) and (last[:1] == b"+" or len(last) <= 80)):
+                self._wrapped(at)
         while self._line(at).startswith(b" "):
+            at += 1
+        if not self._line(at) and re.match(rb"\+[^+\d]", self._line(at + 1)):
             at += 1
         if _CHANGE.match(self._line(at)):
             self._fault(
@@ -182,10 +195,10 @@ class _Scanner:
 
     def _wrapped(self, at: int) -> None:
         rest = _quoted(self._line(at))
-        self._fault(f"it is line-wrapped: in {self._place}, {rest} was broken off. {_MAILER}")
+        self._fault(f"it is line-wrapped: in {self._place}, {rest} was broken off. {MAILER}")
 
     def _whitespace(self, how: str) -> None:
-        self._fault(f"it is whitespace-damaged: in {self._place}, {how}. {_MAILER}")
+        self._fault(f"it is whitespace-damaged: in {self._place}, {how}. {MAILER}")
 
     def _fault(self, text: str) -> None:
         self._diff.damage = self._diff.damage or text

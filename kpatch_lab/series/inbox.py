@@ -31,11 +31,13 @@ class Inbox:
         """Files of one mail each, in no order that the user chose."""
         self._allowance.count_mails(len(paths), folder)
         for path in paths:
-            for data in islice(split_mbox(self._allowance.read(path)), MOST_MAILS):
-                self._keep(read_mail(data, path, self._allowance), own_file=False)
+            pieces = _split(self._allowance.read(path), ".mboxrd" in path.suffixes)
+            self._allowance.count_mails(len(pieces) - 1, folder)
+            for piece in pieces:
+                self._keep(read_mail(piece, path, self._allowance), own_file=False)
 
     def _add_mbox(self, data: bytes, origin: Path | str, mboxrd: bool, level: int | None) -> None:
-        pieces = list(islice(split_mbox(data, mboxrd=mboxrd), MOST_MAILS + 1))
+        pieces = _split(data, mboxrd)
         if not pieces:
             raise InputError(f"{origin} is empty.")
         self._allowance.count_mails(len(pieces), origin)
@@ -59,6 +61,10 @@ class Inbox:
         self.mails += [replace(mail, position=position, own_file=own_file) for mail in mails]
 
 
+def _split(data: bytes, mboxrd: bool) -> list[bytes]:
+    return list(islice(split_mbox(data, mboxrd=mboxrd), MOST_MAILS + 1))
+
+
 def _is_patch_file(mail: Mail) -> bool:
     return mail.own_file and Path(mail.origin).suffix in (".patch", ".diff")
 
@@ -71,10 +77,10 @@ def no_patch(mails: Sequence[Mail]) -> InputError:
             f'{offer.origin} holds a reply with a diff, but not the patch "{offer.subject.title}" '
             f"that it answers. Give the whole thread.{pick}"
         )
-    if cover := next((mail for mail in mails if mail.subject.number == 0), None):
+    if cover := next((mail for mail in mails if mail.is_cover), None):
         return InputError(f"{cover.origin} is a cover letter, and no patch came with it.")
     text = "\n".join(mail.text.message[:100_000] for mail in mails[:20])
-    if re.search(r"(?i)changes since commit|in the git repository at|\bgit pull\b", text) or any(
+    if re.search(r"(?i)changes since commit|in the git repository at|please pull", text) or any(
         re.search(r"(?i)\bpull\b", mail.subject.title) for mail in mails
     ):
         hint = "It is a pull request: fetch the branch, and give a git range."

@@ -34,6 +34,10 @@ class Mail:
         return bool(self.text.diff)
 
     @property
+    def is_cover(self) -> bool:
+        return self.subject.number == 0 and not self.subject.is_reply
+
+    @property
     def address(self) -> str:
         return self.sender[1].lower()
 
@@ -67,7 +71,12 @@ def read_mail(
         subject = _with_file_name(subject, origin.name, headers, texts[0])
     date = headers.get("date", "")
     mail = Mail(
-        *(origin, subject, texts[0], own_id, ancestors, mime.address(headers.get("from", ""))),
+        origin,
+        subject,
+        texts[0],
+        id=own_id,
+        ancestors=ancestors,
+        sender=mime.address(headers.get("from", "")),
         date=date,
         time=_seconds(date),
         is_html=any(part.type == "text/html" for part in parts),

@@ -4,12 +4,15 @@ import re
 from collections.abc import Iterator
 
 from kpatch_lab.series.diff import DIFF_START
-from kpatch_lab.series.mime import split_headers
+from kpatch_lab.series.mime import has_headers_at, split_headers
 
 GIT_DATE = b"Mon Sep 17 00:00:00 2001"  # marks what `git format-patch` wrote
 SCISSORS = rb"[ \t]*+(?:-[- ]*+(?:8<|>8)|(?:8<|>8) ?--).{0,100}\n"
 
-_DATED = rb"From .{0,200}?\w{3},? .{5,12} \d?\d:\d\d.{0,40}"
+_DATED = (
+    rb"From .{0,200}?(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? +"
+    rb"(?:\w{3} +\d\d?|\d\d? \w{3} \d{4}) +\d?\d:\d\d[-+:\w ]{0,40}"
+)
 _THEN_A_HEADER = rb"\r*\n(?=[\w-]++:)"
 _ESCAPED = re.compile(rb"\n>(?=>*From )")
 _ENDS_IN_SCISSORS = re.compile(rb"\n" + SCISSORS + rb"\s*\Z")
@@ -25,6 +28,8 @@ def split_mbox(data: bytes, *, mboxrd: bool = False) -> Iterator[bytes]:
     line, start = (opening[1], opening.end()) if opening else (b"", 0)
     host = None
     for match in separator.finditer(data, start):
+        if match[1] != line and not has_headers_at(data, match.end()):
+            continue
         if GIT_DATE in match[1]:
             host = host or _Host(data, start, match.start(), by_git=GIT_DATE in line)
             if host.has_pasted(match):

@@ -59,6 +59,10 @@ def split_headers(data: bytes) -> tuple[Headers, bytes]:
     return (headers, data[end:].removeprefix(b"\n")) if headers else ({}, data)
 
 
+def has_headers_at(data: bytes, start: int) -> bool:
+    return bool(_WANTED.search(data, start - 1, _end(_BLOCK, data, start)))
+
+
 def _end(pattern: re.Pattern[bytes], data: bytes, start: int) -> int:
     match = pattern.match(data, start)
     return match.end() if match else start
@@ -170,7 +174,8 @@ def _split_multipart(body: bytes, boundary: str) -> list[bytes]:
             pieces.append([content])
         elif pieces:  # a longer boundary, of a part within this one
             pieces[-1].append(piece)
-    return [(b"\n--" + boundary.encode()).join(piece) for piece in pieces]
+    # Like git, keep the line end before a boundary: it may be a hunk's last, emptied line.
+    return [(b"\n--" + boundary.encode()).join(piece) + b"\n" for piece in pieces]
 
 
 def _decode_transfer(body: bytes, encoding: str) -> bytes:

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from kpatch_lab.series.diff import DIFF_START, scan
 from kpatch_lab.series.mbox import GIT_DATE, SCISSORS
 from kpatch_lab.series.mime import Headers, decode, split_headers, without_transport_crs
+from kpatch_lab.series.newfiles import damage_in_new_files
 from kpatch_lab.series.paths import normalise_paths
 
 _HEADERS_FOLLOW = rb"(?=(?i:From|Subject|Date|Message-ID): )"
 _PASTED = re.compile(rb"^>?From \S+ %b\n%b" % (GIT_DATE, _HEADERS_FOLLOW), re.M)
 _CUT = re.compile(rb"^%b\n*+%b" % (SCISSORS, _HEADERS_FOLLOW), re.M)
+_DIFFSTAT = re.compile(rb"^ \S[^|\n]*+\| +(?:\d+(?: [-+]*)?|Bin.*)$", re.M)
 _MERCURIAL = re.compile(rb"# HG changeset patch\n(?:# User (.*)\n)?(?:#.*\n)*+(.*)\n")
 
 
@@ -57,7 +59,7 @@ def _read(body: bytes, charset: str, flowed: bool, level: int | None) -> PatchTe
         decode(notes, charset),
         b"\n".join([*diff.lines[: diff.end], b""]),
         paths.touched,
-        diff.damage,
+        diff.damage or damage_in_new_files(diff),
         paths.forbidden,
     )
 
@@ -86,7 +88,10 @@ def _divide(body: bytes) -> tuple[int, int]:
         for number, line in enumerate(quoted.lines):
             if line == b"---" and number not in in_hunks:
                 real = DIFF_START.search(body, offset)
-                return (offset, real.start()) if real else (first.start(), first.start())
+                after_message = re.match(rb"$|[\w-]+: ", quoted.lines[number - 1])
+                if real and (after_message or _DIFFSTAT.search(body, offset, real.start())):
+                    return offset, real.start()
+                break
             offset += len(line) + 1
     # Quilt and CVS put lines of their own above the names.
     preamble = re.search(rb"^(?:Index: .*\n={20}|diff -.*\n--- )", body[: first.start() + 4], re.M)

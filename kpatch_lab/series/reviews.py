@@ -14,7 +14,7 @@ _TAG = re.compile(
     re.M | re.I,
 )
 # What follows is a signature, or the mail that Outlook quotes without marking it.
-_END_OF_OWN_TEXT = re.compile(r"^(?:-- $|-+ ?Original Message ?-+$|From: .*\nSent: )", re.M)
+_END_OF_OWN_TEXT = re.compile(r"^(?:-- ?$|-+ ?Original Message ?-+$|From: .*\nSent: )", re.M)
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class Reply:
         """The first line that its author wrote, other than a tag or a greeting."""
         for line in _own_text(self.mail).splitlines():
             text = line.strip()
-            if text and not (text.startswith(">") or text.endswith((":", ",")) or _TAG.match(text)):
+            is_said = re.match(r"(?!>)\W*\w", text) and not text.endswith((":", ","))
+            if is_said and not _TAG.match(text):
                 return text[:200]
         return ""
 

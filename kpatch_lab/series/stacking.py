@@ -64,12 +64,12 @@ def stack_loose_patches(
 def stack(mails: Sequence[Mail]) -> Posting:
     """One posting of these mails in the order of the input, whatever their numbers."""
     mails = sorted(mails, key=lambda mail: mail.position)
-    patches = [mail for mail in mails if mail.has_diff and mail.subject.number != 0]
+    patches = [mail for mail in mails if mail.has_diff and not mail.is_cover]
     return Posting(
         version=max(mail.subject.version or 1 for mail in mails),
         total=max(len(patches), 1),
         first=mails[0],
-        cover=next((mail for mail in mails if mail.subject.number == 0), None),
+        cover=next((mail for mail in mails if mail.is_cover), None),
         mails=dict(enumerate(patches, 1)),
         time=max(mail.time for mail in mails),
     )

@@ -41,7 +41,9 @@ def parse_subject(text: str, *, has_parent: bool = False) -> Subject:
             break
         else:
             word, rest = prefix["word"].lower(), text[prefix.end() :]
-            later = re.match(r"(?:\s*\S{1,12} ?[:\uff1a])*\s*((?:\[[^]]*\]\s*)+)", rest)
+            later = re.match(
+                r"(?:\s*[^\s:\uff1a]{1,12} ?[:\uff1a]){0,8}\s*((?:\[[^]]*\]\s*)+)", rest
+            )
             before_label = bool(later and _labels_a_patch(later[1].lower()))
             # Other words may be a subsystem's name, unless a label or a parent says otherwise.
             known = word in _REPLY_WORDS or not word.isascii()

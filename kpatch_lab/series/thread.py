@@ -65,7 +65,7 @@ def _without_copies(mails: Iterable[Mail]) -> list[Mail]:
     for mail in mails:
         subject = mail.subject
         key = (
-            *(mail.id or (mail.date, mail.text.diff, mail.text.message),),
+            mail.id or (mail.date, mail.text.diff, mail.text.message),
             *(subject.title, subject.number, subject.total, subject.version, subject.is_reply),
         )
         copies.setdefault(key, {}).setdefault(mail.text.diff, mail)
