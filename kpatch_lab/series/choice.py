@@ -16,7 +16,8 @@ _MOST_LISTED = 50
 class Candidates:
     def __init__(self, thread: Thread) -> None:
         self.thread = thread
-        self.series = find_series(thread, find_postings(thread))
+        found = find_postings(thread)
+        self.series = find_series(thread, found)
         self._with_diffs: dict[str | None, list[Mail]] = {}
         for mail in thread.mails:
             if mail.has_diff:
@@ -26,6 +27,10 @@ class Candidates:
             offers = (mails for mails in self._with_diffs.values() if _offers_a_patch(mails[0]))
             self.series = [[stack(mails)] for mails in offers]
         self.postings = [posting for series in self.series for posting in series]
+        placed = set(self.postings)
+        for posting in found:
+            if placed and posting not in placed and not posting.cover:
+                events.note(f'"{posting.title}" has no readable diff, so it is left out.')
 
     def choose(self, selection: Selection, named: str | None = None) -> Posting:
         """`named` is the Message-ID by which the thread was fetched."""

@@ -179,6 +179,11 @@ def test_a_review_alone_is_not_taken_for_the_patch_that_it_answers():
     assert names(read([report, sent("Re: It crashes", "fix", to="bug")])) == ["fix"]
 
 
+def test_a_patch_without_a_diff_is_not_left_out_silently(notes):
+    assert names(read([*V1, sent("[PATCH] Lost", "lost", "<p>HTML</p>")])) == ["a1", "a2"]
+    assert notes == ['"Lost" has no readable diff, so it is left out.']
+
+
 def test_only_the_authors_own_mail_is_a_cover_letter_without_a_number():
     patch = sent("[PATCH] Fix", "fix", to="top")
     assert read([sent("About this", "top", "Mine."), patch]).cover == "Mine."
