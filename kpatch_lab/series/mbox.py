@@ -20,11 +20,12 @@ _ENDS_IN_SCISSORS = re.compile(rb"\n" + SCISSORS + rb"\s*\Z")
 
 def split_mbox(data: bytes, *, mboxrd: bool = False) -> Iterator[bytes]:
     """Each mail without its separator. Text that has none is one mail."""
-    data = data.lstrip()
+    data = data.lstrip() if b"\n" in data else data.lstrip().replace(b"\r", b"\n")
     first = re.match(rb"From [^\r\n]{0,300}", data)
     shapes = _DATED + b"|" + re.escape(first[0]) if first else _DATED
     separator = re.compile(rb"\n(%b)%b" % (shapes, _THEN_A_HEADER))
-    opening = re.match(rb"(From .{0,300}?)" + _THEN_A_HEADER, data)
+    # A copy from a terminal or a page may have colour codes or no-break spaces in its first line.
+    opening = re.match(rb"[^:\n]{0,12}?(From[ \xc2].{0,300}?)" + _THEN_A_HEADER, data)
     line, start = (opening[1], opening.end()) if opening else (b"", 0)
     host = None
     for match in separator.finditer(data, start):

@@ -97,7 +97,7 @@ def survey_fetched(fetched: "Fetched", selection: Selection) -> Survey:
 
 def _is_whole_series(path: Path) -> bool:
     if not path.is_dir():
-        return path.suffix == ".toml" or bool(quilt_list(path))
+        return path.suffix.lower() == ".toml" or bool(quilt_list(path))
     return (path / MANIFEST_NAME).exists() or bool(quilt_list(path) or patch_files(path))
 
 
@@ -126,7 +126,7 @@ def _survey_mails(inbox: Inbox, selection: Selection, named: str | None = None) 
 
 
 def _survey_folder(path: Path, selection: Selection) -> Survey:
-    is_manifest = path.suffix == ".toml" and not path.is_dir()
+    is_manifest = path.suffix.lower() == ".toml" and not path.is_dir()
     folder = (path if path.is_dir() else path.parent).resolve()
     manifest_path = path if is_manifest else folder / MANIFEST_NAME
     manifest = None

@@ -55,13 +55,24 @@ def test_stable_versions_in_a_subject_are_no_counter(prefix):
     "saved",
     [
         lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: "\x1b[33m" + text.replace(" ", "\xa0", 1),
         lambda text: "\ufeff" + text,
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: "\n\n" + text,
         lambda text: text.partition("\n")[2],
         lambda text: "\n" + text.partition("\n")[2],
     ],
-    ids=["crlf", "bom", "utf-16", "blank-lines", "no-separator", "blank-line-for-separator"],
+    ids=[
+        "crlf",
+        "cr",
+        "copied",
+        "bom",
+        "utf-16",
+        "blank-lines",
+        "no-separator",
+        "blank-line-for-separator",
+    ],
 )
 def test_a_patch_is_read_however_it_was_saved(saved):
     patch = only_patch(saved(mail("[PATCH] Fix", "Why.")))
