@@ -9,7 +9,7 @@ from pathlib import Path
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import digest
 from kpatch_lab.series.model import Patch
-from kpatch_lab.source.blobs import borrow_preimages
+from kpatch_lab.source.blobs import altered_files, borrow_preimages
 from kpatch_lab.source.rejects import explain_rejection
 from kpatch_lab.source.store import GitError, GitStore, Source
 
@@ -27,7 +27,7 @@ def apply_patches(
     With `merge`, a patch that does not apply is merged three ways, if the files that it was made
     against are in the store or in the user's `repository`.
     """
-    sources = []
+    sources = [onto]
     merged = []
     for index, patch in enumerate(patches):
         key = digest(
@@ -55,7 +55,12 @@ def apply_patches(
         sources.append(onto := known)
     for patch in merged:
         events.note(f"A three-way merge was needed for {patch.label}.")
-    return sources
+    for patch, path in altered_files(store, sources, patches):
+        events.note(
+            f"After {patch.label}, {path} is not the file that its index line names. "
+            "The patch was edited by hand, or changed on its way."
+        )
+    return sources[1:]
 
 
 def has_patches(store: GitStore, source: Source, patches: Sequence[Patch]) -> bool:

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kpatch_lab.series.model import Patch
-from kpatch_lab.source.store import GitStore, call_git, user_git
+from kpatch_lab.source.store import GitStore, Source, call_git, user_git
 
 _INDEX = re.compile(
-    rb"^diff --git a/(\S+) b/(\S+)\n(?:(?!diff |index |--- ).*\n){0,6}index ([0-9a-f]{7,64})\.\.",
+    rb"^diff --git a/(\S+) b/(\S+)\n(?:(?!diff |index |--- ).*\n){0,6}"
+    rb"index ([0-9a-f]{7,64})\.\.([0-9a-f]*)",
     re.M,
 )
 _COMMITS_SEARCHED = 1000
@@ -58,9 +59,27 @@ def borrow_preimages(store: GitStore, repository: Path, patches: Sequence[Patch]
         store.copy_objects(git, found)
 
 
+def altered_files(
+    store: GitStore, trees: Sequence[Source], patches: Sequence[Patch]
+) -> Iterator[tuple[Patch, str]]:
+    """Files that were as a patch's author had them before it, and are not after it.
+
+    `trees` starts with the one beneath the first patch.
+    """
+    named = [
+        (patch, f"{before.tree}:{old}", f"{after.tree}:{new}", was, became)
+        for patch, before, after in zip(patches, trees, trees[1:], strict=False)
+        for old, new, was, became in (map(os.fsdecode, it) for it in _INDEX.findall(patch.diff))
+    ]
+    found = _object_ids(store.command(), [name for row in named for name in row[1:3]])
+    for (patch, _, name, was, became), old, new in zip(named, found[::2], found[1::2], strict=True):
+        if (old or "0" * 64).startswith(was) and new and not new.startswith(became):
+            yield patch, name.partition(":")[2]
+
+
 def _index_lines(patches: Sequence[Patch]) -> Iterator[tuple[str, str, str]]:
     for patch in patches:
-        for old, new, blob in _INDEX.findall(patch.diff):
+        for old, new, blob, _ in _INDEX.findall(patch.diff):
             yield os.fsdecode(old), os.fsdecode(new), blob.decode()
 
 

@@ -152,3 +152,13 @@ def test_another_revision_takes_the_place_of_the_base(repo, start, store):
     trees = compared_with(prepare(second, tree=repo.path)[0], first, Options())
     assert b"first" in store.read(trees.base, "mm/long.c")
     assert store.read(trees.patched, "mm/long.c").decode() == LINES.replace("e 5\n", "e second\n")
+
+
+def test_a_patch_that_changed_on_its_way_is_named(repo, start):
+    series = posted(repo, ("line 5\n", "line\u00a05\u00a0too\n"))
+    assert "index line" not in prepare(series, tree=repo.path)[1]
+
+    (patch,) = series.patches
+    eaten = replace(patch, diff=patch.diff.replace("\u00a0".encode(), b" "))
+    said = prepare(replace(series, patches=(eaten,)), tree=repo.path)[1]
+    assert "mm/long.c is not the file that its index line names" in said
