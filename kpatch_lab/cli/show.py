@@ -36,10 +36,14 @@ def show(
         from kpatch_lab.core import events
         from kpatch_lab.report.postings import as_data, as_text
         from kpatch_lab.report.progress import PlainProgress
+        from kpatch_lab.series.folder import WORK_TREE_NAME
         from kpatch_lab.series.model import Selection
         from kpatch_lab.series.survey import survey
 
         with events.subscribed(PlainProgress(lambda line: click.echo(line, err=True))):
-            data = as_data(survey(series, Selection(revision, pick, refresh, tree)))
+            found = survey(series, Selection(revision, pick, refresh, tree))
+            if found.folder and (found.folder / WORK_TREE_NAME / ".git").exists():
+                events.note("These are the patch files. `run` takes the series' work tree instead.")
+            data = as_data(found)
     text = json.dumps(data, indent=2) if as_json else as_text(data)
     click.echo(text.encode(sys.stdout.encoding or "utf-8", errors="backslashreplace"))

@@ -102,7 +102,7 @@ def _lines(data: Data) -> Iterator[str]:
     head: Data = data["cover"] or next(iter(data["patches"]), {})
     size = f"{count} patch{'' if count == 1 else 'es'}"
     if data["missing"]:
-        size = f"incomplete: of {data['total']}, it lacks {spans(data['missing'])}"
+        size = f"incomplete: of {data['total']} patches, it lacks number {spans(data['missing'])}"
     yield f"{data['title']} (v{data['version']}, {size})"
     facts = {
         "From": [head.get("author")],

@@ -16,7 +16,7 @@ _STYLES = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INCONCLUSIVE: "ye
 
 
 def render(result: Result, folder: Path) -> Text:
-    base = result.base.actual or result.base.declared
+    base = result.base.actual
     heading = _text(result.series.title + (f", on Linux {base}" if base else ""), "bold")
     summary = _text(f"Verdict: {result.verdict}", f"bold {_STYLES[result.verdict]}")
     if result.checks:

@@ -154,7 +154,9 @@ class _Scanner:
             has_context = any(row[:1] == b" " for row in self._lines[start : at + 4])
             if self._could_be_wrapped(at) and (has_context or at > start + 1):
                 self._wrapped(at)
-            self._whitespace(f"{_quoted(line)} has lost its leading space")
+            self._whitespace(
+                f"{_quoted(line)} has lost its leading space, or was broken off a line"
+            )
         self._fault(
             f"{self._place} does not have the lines that its @@ line counts. "
             "It was cut short, edited or line-wrapped"

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from kpatch_lab.series.diff import DIFF_START, scan
+from kpatch_lab.series.diff import DIFF_START, Diff, scan
 from kpatch_lab.series.mbox import GIT_DATE, SCISSORS
 from kpatch_lab.series.mime import Headers, decode, split_headers, without_transport_crs
 from kpatch_lab.series.newfiles import damage_in_new_files
@@ -13,6 +13,11 @@ _HEADERS_FOLLOW = rb"(?=(?i:From|Subject|Date|Message-ID): )"
 _PASTED = re.compile(rb"^>?From \S+ %b\n%b" % (GIT_DATE, _HEADERS_FOLLOW), re.M)
 _CUT = re.compile(rb"^%b\n*+%b" % (SCISSORS, _HEADERS_FOLLOW), re.M)
 _DIFFSTAT = re.compile(rb"^ \S[^|\n]*+\| +(?:\d+(?: [-+]*)?|Bin.*)$", re.M)
+_TOTALS = re.compile(
+    rb"^ (\d{1,9}) files? changed(?:, (\d{1,9}) insertions?\(\+\))?"
+    rb"(?:, (\d{1,9}) deletions?\(-\))?$",
+    re.M,
+)
 _MERCURIAL = re.compile(rb"# HG changeset patch\n(?:# User (.*)\n)?(?:#.*\n)*+(.*)\n")
 
 
@@ -59,8 +64,24 @@ def _read(body: bytes, charset: str, flowed: bool, level: int | None) -> PatchTe
         decode(notes, charset),
         b"\n".join([*diff.lines[: diff.end], b""]),
         paths.touched,
-        diff.damage or damage_in_new_files(diff),
+        diff.damage or damage_in_new_files(diff) or _cut_short(body[message_end:start], diff),
         paths.forbidden,
+    )
+
+
+def _cut_short(notes: bytes, diff: Diff) -> str:
+    """A mail that ends between two hunks is a valid patch. Only its diffstat knows better."""
+    totals = _TOTALS.findall(notes)
+    # With its signature the mail is whole, and the diffstat is merely out of date.
+    if not totals or any(line.rstrip() == b"--" for line in diff.lines[diff.end :]):
+        return ""
+    files, *changes = (int(count or 0) for count in totals[-1])
+    lines = sum(diff.lines[at][:1] in (b"+", b"-") for hunk in diff.hunks for at in hunk)
+    if len(diff.files) >= files and lines >= sum(changes):
+        return ""
+    return (
+        f"it seems cut short: its diffstat counts {sum(changes)} changed lines in {files} files, "
+        f"and its diff has {lines} in {len(diff.files)}. If you edited it, delete the diffstat"
     )
 
 

@@ -90,8 +90,10 @@ def _series(found: Survey, required_by: tuple[Path, ...]) -> Series:
 def _refuse_unfit(posting: Posting) -> None:
     if not posting.complete:
         raise InputError(
-            f"The series is incomplete: of {posting.total}, it lacks {spans(posting.missing)}. "
-            f'(It is v{posting.version} of "{posting.title}"; `kpatch-lab show` lists the rest.)'
+            f"The series is incomplete: of {posting.total} patches, it lacks number "
+            f"{spans(posting.missing)}. "
+            f'(It is v{posting.version} of "{posting.title}"; `kpatch-lab show` lists the rest, '
+            "and --revision takes another.)"
         )
     for number, mail in sorted(posting.mails.items()):
         if damage := mail.text.damage:

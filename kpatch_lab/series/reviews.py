@@ -35,7 +35,7 @@ class Reply:
 
 class Reviews:
     def __init__(self, thread: Thread, posting: Posting) -> None:
-        self._posting = posting
+        self._thread, self._posting = thread, posting
         self._replies: dict[Mail | None, list[Reply]] = defaultdict(list)
         by_subject = {_label(mail): mail for mail in posting.members}
         members = set(posting.members)
@@ -57,7 +57,11 @@ class Reviews:
         if posting.cover and (posting.rerolls or posting).mails.get(number) is mail:
             replies = replies + self._replies[posting.cover]
         given = (tag for reply in replies for tag in reply.tags)
-        return list(dict.fromkeys([*_tags(mail.text.message), *given]))
+        # A reviewer's own diff stands in a reply, whose tags are meant for the patch it answers.
+        own = (
+            () if self._thread.is_reply(mail) and not mail.own_subject else _tags(mail.text.message)
+        )
+        return list(dict.fromkeys([*own, *given]))
 
 
 def _label(mail: Mail) -> object:

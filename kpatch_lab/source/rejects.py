@@ -42,8 +42,9 @@ def explain_rejection(
         return InputError(f"{patch.origin} is damaged. Of its diff, git says: {said}")
     else:
         return error
-    state = "already has this change" if already_applied else "does not have this change yet"
-    return Rejected(patch, f"{cause}\nThe tree {state}.", file, line, already_applied)
+    if already_applied:
+        return Rejected(patch, f"the tree already has this change.\n{cause}", file, line, True)
+    return Rejected(patch, f"{cause}\nThe tree does not have this change yet.", file, line, False)
 
 
 def _describe_hunk(store: GitStore, onto: Source, patch: Patch, file: str, line: int) -> str:

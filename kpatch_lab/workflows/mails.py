@@ -88,6 +88,7 @@ class Composer:
             Mail(writer.file_name(it.number, it.subject), self._patch(it, numbering, Trailers()))
             for it in self.commits
         )
+        events.note(f"Before you send it, give {cover.name} its subject and its text.")
         return Posting(cover, patches, previous, summary)
 
     def _unchanged_files(self) -> dict[str, Mail]:

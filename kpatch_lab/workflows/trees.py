@@ -77,7 +77,7 @@ def compared_with(trees: Trees, other: Series, options: Options) -> Trees:
     repository = options.tree or other.tree
     beneath = _apply_requirements(trees.store, trees.found.source, other, repository)
     try:
-        with events.stage("apply", f"apply {other.title}, to compare with"):
+        with events.stage("apply", f"apply v{other.revision} of {other.title}, to compare with"):
             applied = apply_patches(
                 trees.store, beneath, other.patches, merge=True, repository=repository
             )

@@ -76,7 +76,7 @@ def test_an_unrelated_patch_in_the_thread_is_listed_and_never_merged():
     ],
 )
 def test_an_incomplete_posting_is_not_filled_from_another(thread, lacks):
-    with pytest.raises(InputError, match=rf"incomplete: of \d+, it lacks {lacks}\."):
+    with pytest.raises(InputError, match=rf"incomplete: of \d+ patches, it lacks number {lacks}\."):
         read(thread)
 
 
@@ -142,7 +142,7 @@ def test_partial_rerolls_add_up(notes):
 def test_a_reply_to_an_absent_patch_shows_that_it_was_no_partial_reroll():
     thread = [*V1, sent("[PATCH v2 1/2] One", "b1", to="a1", minute=2)]
     thread.append(sent("Re: [PATCH v2 2/2] Two", "r", "Fine.", to="b2", minute=3))
-    with pytest.raises(InputError, match="it lacks 2"):
+    with pytest.raises(InputError, match="it lacks number 2"):
         read(thread)
 
 

@@ -52,7 +52,7 @@ def test_an_incomplete_series_is_shown_as_such_and_not_read(fake):
     url = fake.add_series(TWO, total=2)["web_url"]
     seen = shown(url)
     assert (seen["complete"], seen["missing"]) == (False, [1])
-    with pytest.raises(InputError, match="incomplete: of 2, it lacks 1"):
+    with pytest.raises(InputError, match="incomplete: of 2 patches, it lacks number 1"):
         read_series([url])
 
 

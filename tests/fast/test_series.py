@@ -87,7 +87,10 @@ def test_a_patch_is_read_however_it_was_saved(saved):
         ("<html>Not found</html>", "holds no diff"),
         (bytes(range(256)), "holds no diff"),
         (mail("[PATCH 0/2] Cover", diff=""), "is a cover letter"),
-        (mail("[PATCH 2/4] B") + mail("[PATCH 3/4] C"), "incomplete: of 4, it lacks 1, 4"),
+        (
+            mail("[PATCH 2/4] B") + mail("[PATCH 3/4] C"),
+            "incomplete: of 4 patches, it lacks number 1, 4",
+        ),
         (mail("[PATCH 1/1] A") + mail("[PATCH 1/1] B"), "more than one series"),
         (mail("[PATCH 1/2] A") + mail("[PATCH 2/3] B"), "more than one series"),
         (mail("Edited by hand", diff=DIFF + "+one more\n"), r"more lines than .*'\+one more'"),
@@ -167,3 +170,17 @@ def test_checks_are_found_where_pytest_would_find_them():
         write(f"s/{name}", "")
     series = read_series([folder("s")])
     assert [str(path.relative_to(series.folder)) for path in series.checks] == found
+
+
+@pytest.mark.parametrize("ending", ["diff --git a/b.c", "@@ -17,"])
+def test_a_mail_that_ends_between_two_hunks_is_refused(repo, ending):
+    rows = "".join(f"row {number}\n" for number in range(20))
+    repo.commit("Start", {"a.c": rows, "b.c": rows})
+    repo.commit("Change", dict.fromkeys(["a.c", "b.c"], f"first\n{rows}last\n".replace("19", "x")))
+    whole = Path(repo.patch_files(since="HEAD~")[0]).read_text()
+    cut = whole[: whole.rindex(ending)]
+
+    with pytest.raises(InputError, match="cut short: its diffstat counts 8 changed lines in 2"):
+        read_series([str(write("cut.patch", cut))])
+    assert read_series([str(write("edited.patch", cut + "-- \n2.39.5\n"))]).patches
+    assert read_series([str(write("unsigned.patch", whole.partition("-- \n")[0]))]).patches
