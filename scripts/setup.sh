@@ -6,11 +6,11 @@ set -eu
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
 
-packages="bc bison ca-certificates ccache cpio flex gcc git gpg gpg-agent libc6-dev libelf-dev
+packages="bc bison bubblewrap ca-certificates ccache cpio flex gcc git gpg gpg-agent libc6-dev libelf-dev
 	libssl-dev make perl python3 python3-venv qemu-system-x86 xz-utils"
 # The default guest is x86-64 on every host.
 [ "$(uname -m)" = x86_64 ] || packages="$packages gcc-x86-64-linux-gnu libc6-dev-amd64-cross"
-case "${1-}" in --test | --all) packages="$packages public-inbox" ;; esac
+case "${1-}" in --test | --all) packages="$packages chromium public-inbox sparse" ;; esac
 if [ "${1-}" = --all ]; then
 	packages="$packages clang lld llvm qemu-system-arm qemu-system-misc
 		gcc-s390x-linux-gnu libc6-dev-s390x-cross"
@@ -46,7 +46,7 @@ name_packages() {
 	printf '#include <libelf.h>\nint main(void) { return 0; }\n' |
 		gcc -x c - -static -o /dev/null 2>/dev/null || missing="$missing libelf.h-or-static-libc"
 	[ -n "$missing" ] || return 0
-	common="bc bison busybox ccache cpio flex gcc git make perl"
+	common="bc bison bubblewrap busybox ccache cpio flex gcc git make perl"
 	cat >&2 <<-END
 		Missing:$missing
 		Install these packages, then run make again:

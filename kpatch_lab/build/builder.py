@@ -1,23 +1,22 @@
 """From a tree and a config to a stored kernel, doing nothing twice."""
 
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from kpatch_lab.build import kconfig
 from kpatch_lab.build.config import ConfigRequest, Options, format_options, parse_options
+from kpatch_lab.build.confinement import Confinement
 from kpatch_lab.build.failure import BuildFailed
 from kpatch_lab.build.kernel import Kernel, save_kernel
-from kpatch_lab.build.objects import objects_to_compile
+from kpatch_lab.build.progress import ObjectCounter
 from kpatch_lab.build.toolchain import Toolchain
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import digest
 from kpatch_lab.source.store import GitStore, Source
-
-_COMPILING = re.compile(r"  (CC|AS)( \[M\])? +(?!/)\S+\.o$")
 
 
 @dataclass(frozen=True)
@@ -28,18 +27,22 @@ class Builder:
     toolchain: Toolchain
     line: str
     request: ConfigRequest
+    confinement: Confinement | None = None
 
     def configure(self, source: Source, title: str, start: Options | None = None) -> Options:
         """The full config for `source`, from `start` (the base's) or else from the profile."""
 
         def resolve(folder: Path) -> None:
-            with self._workspace(source) as workspace, events.stage("config", f"configure {title}"):
+            with (
+                self.workspace(source, only_kconfig=True) as workspace,
+                events.stage("config", f"configure {title}"),
+            ):
                 text = kconfig.resolve(workspace, self.request, start)
             (folder / "config").write_text(text, encoding="utf-8")
 
         origin = format_options(self.request.profile if start is None else start)
-        key = self._key(source, str(start is None), origin, format_options(self.request.required))
-        path = self.store.cache.entry("configs", key, resolve) / "config"
+        parts = (str(start is None), origin, format_options(self.request.required))
+        path = self.entry("configs", source, parts, resolve) / "config"
         return parse_options(path.read_text(encoding="utf-8"), str(path))
 
     def dropped(self, source: Source, config: Options) -> dict[str, str]:
@@ -50,23 +53,36 @@ class Builder:
         defined = kconfig.defined_options(self.store, source) if unseen else set()
         return dropped | {name: "n" for name in unseen if name not in defined}
 
+    def defined_among(self, source: Source, options: Options) -> dict[str, str]:
+        defined = kconfig.defined_options(self.store, source) if options else set()
+        return {name: value for name, value in options.items() if name in defined}
+
     def explain(self, source: Source, config: Options, dropped: Options) -> str:
-        with self._workspace(source) as workspace:
+        with self.workspace(source, only_kconfig=True) as workspace:
             return "\n".join(
                 kconfig.explain(workspace, source, name, wanted, config)
                 for name, wanted in dropped.items()
             )
 
     def build(self, source: Source, config: Options, title: str) -> Kernel:
-        key = self._key(source, format_options(config), self.toolchain.arch.image)
-        folder = self.store.cache.find("kernels", key)
-        if folder:
+        if kernel := self.stored(source, config):
             with events.stage("build", f"build {title}") as stage:
                 stage.outcome = "stored already"
-        else:
-            folder = self.store.cache.entry(
-                "kernels", key, lambda into: self._compile(source, config, title, into)
+            return kernel
+        with self.workspace(source) as workspace:
+            # Another run may have built it while this one waited.
+            return self.stored(source, config) or self.keep(
+                workspace, source, config, self.compile(workspace, source, config, title)
             )
+
+    def stored(self, source: Source, config: Options) -> Kernel | None:
+        folder = self.find("kernels", source, *self._kernel_key(config))
+        return Kernel(folder, self.toolchain.arch) if folder else None
+
+    def keep(self, workspace: Workspace, source: Source, config: Options, log: str) -> Kernel:
+        """Store the kernel that was just built in `workspace`."""
+        save = partial(save_kernel, workspace, log)
+        folder = self.entry("kernels", source, self._kernel_key(config), save)
         return Kernel(folder, self.toolchain.arch)
 
     def first_failing(self, sources: Sequence[Source], start: Options, error: BuildFailed) -> int:
@@ -74,46 +90,41 @@ class Builder:
         good, bad = -1, len(sources) - 1
         if bad == 0:
             return bad
-        with events.stage("build", "find the patch that broke the build"):
+        with (
+            events.stage("build", "find the patch that broke the build"),
+            self.workspace(*sources) as workspace,
+        ):
             while bad - good > 1:
                 middle = (good + bad) // 2
-                if error.recurs_in(self._try_building(sources[middle], start, error.object)):
+                workspace.checkout(sources[middle])
+                if error.recurs_in(self._try_building(workspace, start, error.object)):
                     bad = middle
                 else:
                     good = middle
         return bad
 
-    def _try_building(self, source: Source, start: Options, target: str | None) -> str:
-        with self._workspace(source) as workspace:
-            try:
-                text = kconfig.resolve(workspace, self.request, start)
-            except BuildFailed as error:
-                return error.log
-            workspace.write_config(text)
-            targets = [target] if target else self._targets(parse_options(text, "config"))
-            result = workspace.make("--keep-going", *targets)
-            return result.log if result.returncode else ""
+    def _try_building(self, workspace: Workspace, start: Options, target: str | None) -> str:
+        try:
+            text = kconfig.resolve(workspace, self.request, start)
+        except BuildFailed as error:
+            return error.log
+        workspace.write_config(text)
+        targets = [target] if target else self.targets(parse_options(text, "config"))
+        result = workspace.make("--keep-going", *targets)
+        return result.log if result.returncode else ""
 
-    def _compile(self, source: Source, config: Options, title: str, into: Path) -> None:
-        with self._workspace(source) as workspace, events.stage("build", f"build {title}") as stage:
-            expected = objects_to_compile(workspace, config, workspace.changes_since_build(source))
+    def compile(self, workspace: Workspace, source: Source, config: Options, title: str) -> str:
+        """Bring the objects of `workspace`, which holds `source`, up to date. Returns the log."""
+        with events.stage("build", f"build {title}") as stage:
+            counter = ObjectCounter(stage, workspace, config, workspace.changes_since_build(source))
             workspace.write_config(format_options(config))
-            compiled = 0
-
-            def count(line: str) -> None:
-                nonlocal compiled
-                if _COMPILING.match(line):
-                    compiled += 1
-                    stage.progress(compiled, max(expected, compiled), "objects")
-
-            result = workspace.make(*self._targets(config), on_line=count)
+            result = workspace.make(*self.targets(config), on_line=counter.count)
             if result.returncode:
                 raise BuildFailed.from_log(result.log)
             workspace.mark_built(source)
-            save_kernel(workspace, result.log, into)
-            stage.outcome = f"{compiled} objects"
+        return result.log
 
-    def _targets(self, config: Options) -> list[str]:
+    def targets(self, config: Options) -> list[str]:
         modules = ["modules"] if config.get("MODULES") == "y" else []
         return [
             *dict.fromkeys(["vmlinux", Path(self.toolchain.arch.image).name]),
@@ -121,11 +132,46 @@ class Builder:
             "headers",
         ]
 
-    def _key(self, source: Source, *parts: str) -> str:
-        return digest(source.tree, self.toolchain.arch.name, self.toolchain.description, *parts)
+    def find(self, kind: str, source: Source, *parts: str) -> Path | None:
+        found = (self.store.cache.find(kind, key) for key in self._keys(source, parts))
+        return next(filter(None, found), None)
+
+    def entry(
+        self, kind: str, source: Source, parts: Sequence[str], fill: Callable[[Path], object]
+    ) -> Path:
+        """A cache entry for something that follows from `source`, the toolchain and `parts`."""
+        key = self._keys(source, parts)[-1]
+        return self.find(kind, source, *parts) or self.store.cache.entry(kind, key, fill)
 
     @contextmanager
-    def _workspace(self, source: Source) -> Iterator[Workspace]:
-        with Workspace.open(self.store, self.toolchain, self.line) as workspace:
-            workspace.checkout(source)
+    def workspace(self, *sources: Source, only_kconfig: bool = False) -> Iterator[Workspace]:
+        """At the first of `sources`. The block may move it to the others."""
+        sandboxed = self.confinement is not None
+        with ExitStack() as stack:
+            workspace = stack.enter_context(
+                Workspace.open(self.store, self.toolchain, self.line, sandboxed)
+            )
+            stack.enter_context(self.confined(workspace, sources, only_kconfig))
+            workspace.checkout(sources[0])
             yield workspace
+
+    def confined(
+        self, workspace: Workspace, sources: Sequence[Source], only_kconfig: bool = False
+    ) -> AbstractContextManager[None]:
+        """Within it, `workspace` may build `sources`."""
+        if workspace.is_private or all(map(self.trusts, sources)):
+            return nullcontext()
+        return workspace.with_private_objects(("scripts",) if only_kconfig else (".",))
+
+    def trusts(self, source: Source) -> bool:
+        return self.confinement is None or self.confinement.trusts(source)
+
+    def _kernel_key(self, config: Options) -> list[str]:
+        return [format_options(config), self.toolchain.arch.image]
+
+    def _keys(self, source: Source, parts: Sequence[str]) -> list[str]:
+        """Those that may be read. Only the last may be written."""
+        key = digest(source.tree, self.toolchain.arch.name, self.toolchain.description, *parts)
+        if self.confinement and not self.trusts(source):
+            return [key, digest(key, self.confinement.scope)]
+        return [key]

@@ -29,6 +29,15 @@ class ConfigRequest:
     profile: Options
     required: Options = field(default_factory=dict)
 
+    def without_werror(self) -> "ConfigRequest":
+        """A warning is then judged against the base's, and does not stop the build."""
+        off = {
+            name: "n"
+            for name, value in {**self.profile, **self.required}.items()
+            if re.fullmatch(r"(\w+_)?(?<!DISABLE_)WERROR", name) and value == "y"
+        }
+        return ConfigRequest(self.profile, {**self.required, **off})
+
     def dropped_from(self, config: Options) -> dict[str, str]:
         """The required options to which `config` gives another value."""
         return {

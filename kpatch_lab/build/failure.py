@@ -48,5 +48,9 @@ class BuildFailed(KpatchLabError):
         return _without_positions(self._first_error) in _without_positions(log)
 
 
+def failed_targets(log: str) -> list[str]:
+    return _MAKE_ERROR.findall(log)
+
+
 def _without_positions(text: str) -> str:
     return re.sub(r":\d+|\+0x[0-9a-f]+", "", text)

@@ -1,6 +1,7 @@
 """Resolves a config with the tree's own kconfig, and explains an option that did not survive."""
 
 import re
+from pathlib import Path
 
 from kpatch_lab.build.config import ConfigRequest, Options, format_options
 from kpatch_lab.build.failure import BuildFailed
@@ -33,7 +34,11 @@ def resolve(workspace: Workspace, request: ConfigRequest, start: Options | None)
 
 
 def defined_options(store: GitStore, source: Source) -> set[str]:
-    return set(re.findall(r"config\s+(\w+)", _grep(store, source, "-E", r"^\s*(menu)?config\s")))
+    def find(into: Path) -> None:
+        lines = _grep(store, source, "-E", r"^\s*(menu)?config\s")
+        (into / "names").write_text("\n".join(re.findall(r"config\s+(\w+)", lines, re.A)))
+
+    return set((store.cache.entry("options", source.tree, find) / "names").read_text().split())
 
 
 def explain(workspace: Workspace, source: Source, name: str, wanted: str, config: Options) -> str:
@@ -46,7 +51,7 @@ def explain(workspace: Workspace, source: Source, name: str, wanted: str, config
         known = defined_options(store, source)
         nearest = suggestion(f"CONFIG_{name}", (f"CONFIG_{option}" for option in known))
         return f"{heading}: this tree has no such option.{nearest}"
-    if wanted != "n" and (unmet := _unmet_dependency(workspace, name, config)):
+    if wanted != "n" and (unmet := _unmet_dependency(workspace, source, name, config)):
         return f"{heading}: it depends on {unmet}"
     if wanted in ("n", "m") and found == "y":
         selecting = _selected_by(store, source, name, config)
@@ -60,14 +65,16 @@ def explain(workspace: Workspace, source: Source, name: str, wanted: str, config
     return f"{heading}: it became {found}.{hint} Its definition is:\n{entry}"
 
 
-def _unmet_dependency(workspace: Workspace, name: str, config: Options) -> str | None:
+def _unmet_dependency(
+    workspace: Workspace, source: Source, name: str, config: Options
+) -> str | None:
     """kconfig prints an option's whole dependency, with values, when it is wrongly selected."""
-    top = (workspace.source / "Kconfig").read_text(encoding="utf-8")
+    top = workspace.store.read(source, "Kconfig").decode(errors="replace")
     probe = workspace.objects / "Kconfig.lab"
     probe.write_text(f"{top}\nconfig {_PROBE}\n\tdef_bool y\n\tselect {name}\n", encoding="utf-8")
     (workspace.objects / _SCRATCH).write_text(format_options(config), encoding="utf-8")
     said = workspace.make(
-        f"KCONFIG_CONFIG={_SCRATCH}", f"KBUILD_KCONFIG={probe}", "olddefconfig"
+        f"KCONFIG_CONFIG={_SCRATCH}", f"KBUILD_KCONFIG={probe.name}", "olddefconfig"
     ).log
     unmet = re.search(rf"dependencies detected for {name}\n\s*Depends on \[[nm]\]: (.*)", said)
     return unmet[1] if unmet else None
@@ -90,8 +97,10 @@ def _grep(store: GitStore, source: Source, *args: str) -> str:
     files = ("*Kconfig*", ":!Documentation", ":!scripts/kconfig")
     try:
         return store.git("grep", "-h", *args, source.tree, "--", *files)
-    except GitError:  # no match
-        return ""
+    except GitError as error:
+        if error.stderr:
+            raise
+        return ""  # no match
 
 
 def _conf(workspace: Workspace, *args: str) -> None:

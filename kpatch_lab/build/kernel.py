@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kpatch_lab.build.config import Options, parse_options
-from kpatch_lab.build.objects import compiled_files, module_names
+from kpatch_lab.build.objects import compiled_files, inside, module_names
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import process
 from kpatch_lab.core.arch import Arch
@@ -55,7 +55,7 @@ class Kernel:
 
     @cached_property
     def release(self) -> str:
-        return (self.folder / "release").read_text().strip()
+        return inside((self.folder / "release").read_text().strip())
 
     @cached_property
     def config(self) -> Options:
@@ -64,6 +64,12 @@ class Kernel:
     @cached_property
     def compiled_files(self) -> frozenset[str]:
         return frozenset((self.folder / "compiled").read_text().splitlines())
+
+    @cached_property
+    def module_sources(self) -> frozenset[str]:
+        """The C files that went into modules."""
+        listing = self.folder / "in-modules"
+        return frozenset(listing.read_text().splitlines() if listing.exists() else ())
 
 
 def save_kernel(workspace: Workspace, log: str, into: Path) -> None:
@@ -87,7 +93,9 @@ def save_kernel(workspace: Workspace, log: str, into: Path) -> None:
         stripped = kernel.guest_files / "lib/modules" / kernel.release / "kernel" / f"{module}.ko"
         stripped.parent.mkdir(parents=True, exist_ok=True)
         process.output([workspace.toolchain.objcopy, "--strip-debug", built, stripped])
-    (into / "compiled").write_text("\n".join(compiled_files(workspace, modules)))
+    members = [name for it in modules for name in (objects / f"{it}.mod").read_text().split()]
+    (into / "compiled").write_text("\n".join(compiled_files(workspace, members)))
+    (into / "in-modules").write_text("\n".join(f"{name[:-2]}.c" for name in members))
 
 
 def _copy(source: Path, target: Path) -> None:

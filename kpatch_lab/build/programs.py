@@ -7,6 +7,7 @@ from kpatch_lab.build.toolchain import Toolchain, tool_environment
 from kpatch_lab.core import process
 from kpatch_lab.core.cache import Cache, digest
 from kpatch_lab.core.errors import LabError
+from kpatch_lab.core.sandbox import Sandbox
 
 _FLAGS = ("-static", "-O2", "-g", "-Wall", "-pthread")
 
@@ -17,15 +18,24 @@ def compile_program(
     source: Path,
     flags: Sequence[str] = (),
     headers: Path | None = None,
+    confined_to: Sequence[Path] | None = None,
 ) -> Path:
-    """A static binary of `source`. It is compiled again only if what it includes has changed."""
+    """A static binary of `source`. It is compiled again only if what it includes has changed.
+
+    With `confined_to`, the headers are a stranger's, and can include no file outside these folders.
+    """
     if not source.is_file():
         raise LabError(f"The workload {source} does not exist.")
     include = ["-isystem", str(headers)] if headers else []
 
-    def cc(*args: str | Path) -> str:
+    folder = source.parent.resolve()
+
+    def cc(*args: str | Path, writable: Sequence[Path] = ()) -> str:
         argv = [*toolchain.compiler, *_FLAGS, *include, source.resolve(), *flags, *args]
-        done = process.run(argv, cwd=source.parent, env=tool_environment())
+        if confined_to is not None:
+            readable = [*confined_to, folder, source.resolve(), *([headers] if headers else [])]
+            argv = Sandbox(toolchain.programs, readable, writable).wrap(argv, folder)
+        done = process.run(argv, cwd=folder, env=tool_environment())
         if done.returncode:
             raise LabError(f"{source.name} does not compile:\n{done.stderr.strip()}")
         return done.stdout
@@ -35,4 +45,8 @@ def compile_program(
     inputs = [path.read_bytes() for path in named if path.is_file()]
     key = digest(toolchain.description, cc("-E", "-P"), source.read_bytes(), *flags, *inputs)
     name = source.stem
-    return cache.entry("programs", digest(key, name), lambda into: cc("-o", into / name)) / name
+
+    def link(into: Path) -> None:
+        cc("-o", into / name, writable=[into])
+
+    return cache.entry("programs", digest(key, name), link) / name

@@ -31,6 +31,12 @@ class Toolchain:
     def ar(self) -> str:
         return "llvm-ar" if self.llvm else f"{self.prefix}ar"
 
+    @property
+    def programs(self) -> list[str]:
+        """What a sandbox must hold, wherever on PATH it is installed."""
+        own = LLVM_TOOLS if self.llvm else ()
+        return [*HOST_TOOLS, *self.compiler, f"{self.prefix}ld", *own, "ccache", "sparse", "pahole"]
+
     def make_variables(self, launcher: list[str]) -> list[str]:
         """What selects this toolchain in kbuild, with `launcher` (ccache) before the compiler."""
         return [

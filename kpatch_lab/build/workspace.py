@@ -10,15 +10,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from re import fullmatch
 
+from kpatch_lab.build.checkout import OBJECTS, Checkout
+from kpatch_lab.build.confinement import copy_objects, disarm, discard
 from kpatch_lab.build.toolchain import HOST_TOOLS, Toolchain, tool_environment
 from kpatch_lab.core import events, process
 from kpatch_lab.core.cache import digest, write_atomically
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.core.locks import locked
+from kpatch_lab.core.sandbox import Sandbox
 from kpatch_lab.source.store import GitStore, Source
 
-# Directly below the source, kbuild names sources by relative paths, which ccache can share.
-_OBJECTS = ".build"
+_KILLED = 128  # bubblewrap adds the signal's number to it
+_CCACHE_SETTINGS = ("CCACHE_DIR", "CCACHE_DISABLE", "CCACHE_MAXSIZE")
 # A kernel must follow from its key alone, so it may not record who built it or when.
 _REPRODUCIBLE = {
     "KBUILD_BUILD_TIMESTAMP": "Thu Jan  1 00:00:00 UTC 1970",
@@ -36,49 +39,59 @@ class MakeResult:
 
 
 class Workspace:
-    def __init__(self, store: GitStore, toolchain: Toolchain, root: Path, lock: int) -> None:
+    def __init__(
+        self, store: GitStore, toolchain: Toolchain, root: Path, lock: int, sandboxed: bool
+    ) -> None:
         self.store = store
         self.toolchain = toolchain
         self.root = root
-        self.source = root / "linux"
-        self.objects = self.source / _OBJECTS
+        self._checkout = Checkout(store, root)
+        self.source = self._checkout.path
+        self.objects = self._shared = self.source / OBJECTS
+        self._private = root / "private"
+        self._sandboxed = sandboxed
         self._lock = lock
         self._busy_marker = root / "busy"
-        self._git_env = {"GIT_INDEX_FILE": str(root / "index"), "GIT_WORK_TREE": str(self.source)}
 
     @classmethod
     @contextmanager
-    def open(cls, store: GitStore, toolchain: Toolchain, line: str) -> Iterator["Workspace"]:
+    def open(
+        cls, store: GitStore, toolchain: Toolchain, line: str, sandboxed: bool = False
+    ) -> Iterator["Workspace"]:
         """The workspace for a kernel line (6.12) and toolchain, locked and in a sound state."""
         for program, package in HOST_TOOLS.items():
             process.require(program, package)
         name = f"{line}-{toolchain.arch.name}-{digest(toolchain.description)[:8]}"
         root = _workspaces_folder(store.cache.root) / name
         with locked(root / "lock", f"the {line} {toolchain.arch.name} build tree") as lock:
-            workspace = cls(store, toolchain, root, lock)
+            workspace = cls(store, toolchain, root, lock, sandboxed)
             workspace.objects.mkdir(parents=True, exist_ok=True)
             workspace._recover()
             yield workspace
 
-    def checkout(self, source: Source) -> None:
-        """Rewrite only the files that differ, so that the others keep their times."""
-        first = not (self.root / "index").exists()
-        with self._busy():
-            if first:
-                with events.stage("source", "check out the tree"):
-                    self._git("read-tree", "-u", "--reset", source.tree)
-            else:
-                self._drop_orphaned_objects(source)
-                self._git("read-tree", "-u", "--reset", source.tree)
+    @contextmanager
+    def with_private_objects(self, parts: tuple[str, ...] = (".",)) -> Iterator[None]:
+        """Within the block, builds write to a copy of the objects, and only read ccache."""
+        assert self._sandboxed
+        try:
+            copy_objects(self._shared, self._private, parts)
+            self.objects = self._private
+            self._checkout.set_out()
+            yield
+        finally:
+            self.objects = self._shared
+            discard(self._private)
+            if not self._busy_marker.exists():
+                with self._busy():
+                    self._checkout.come_back(self._shared)
 
-    def _drop_orphaned_objects(self, source: Source) -> None:
-        """make takes an object without a source for current, and would link another tree's code."""
-        gone = self._git(
-            "diff-index", "--cached", "-z", "--name-only", "--diff-filter=A", source.tree
-        )
-        for path in (self.objects / name for name in gone.split("\0")[:-1]):
-            if path.suffix in (".c", ".S", ".rs") and path.parent.is_dir():
-                path.with_suffix(".o").unlink(missing_ok=True)
+    @property
+    def is_private(self) -> bool:
+        return self.objects == self._private
+
+    def checkout(self, source: Source) -> None:
+        with self._busy():
+            self._checkout.move_to(source, {self.objects, self._shared})
 
     def write_config(self, text: str) -> None:
         path = self.objects / ".config"
@@ -87,27 +100,48 @@ class Workspace:
 
     def make(self, *args: str, on_line: Callable[[str], None] = lambda _: None) -> MakeResult:
         ccache = ["ccache"] if shutil.which("ccache") else []
-        argv = [
-            "make",
-            f"-j{len(os.sched_getaffinity(0))}",
-            f"O={_OBJECTS}",
-            *self.toolchain.make_variables(ccache),
-            *args,
-        ]
+        jobs = f"-j{len(os.sched_getaffinity(0))}"
+        variables = [f"O={OBJECTS}", *self.toolchain.make_variables(ccache)]
+        argv = ["make", jobs, "--output-sync=target", *variables, *args]
+        return self.run(argv, on_line=on_line)
+
+    def run(
+        self,
+        argv: process.Argv,
+        *,
+        in_objects: bool = False,
+        on_line: Callable[[str], None] = lambda _: None,
+    ) -> MakeResult:
+        """Run a program on the tree, from its top or from the object folder."""
+        cwd = self._shared if in_objects else self.source
+        env = self._make_environment()
+        # A sandbox ends as a whole with the lab. Elsewhere, stragglers must keep the lock.
+        command = self._sandbox(env).wrap(argv, cwd) if self._sandboxed else argv
+        inherited = [] if self._sandboxed else [self._lock]
         lines = []
-        with (
-            self._busy(),
-            process.started(
-                argv, cwd=self.source, env=self._make_environment(), pass_fds=[self._lock]
-            ) as make,
-        ):
-            assert make.stdout
-            for raw in make.stdout:
+        with self._busy(), process.started(command, cwd=cwd, env=env, pass_fds=inherited) as child:
+            assert child.stdout
+            for raw in child.stdout:
                 lines.append(raw.decode(errors="replace"))
                 on_line(lines[-1])
-            if make.wait() < 0:
-                raise LabError(f"make was killed by signal {-make.returncode}.")
-        return MakeResult(make.returncode, "".join(lines))
+            status = child.wait()
+            if status < 0 or (self._sandboxed and status > _KILLED):
+                raise LabError(f"{argv[0]} was killed by signal {abs(status) % _KILLED}.")
+        if self.is_private:
+            disarm(self._private)
+        if status and lines and lines[0].startswith("bwrap: "):
+            raise LabError(f"The sandbox could not start {argv[0]}: {lines[0].strip()}")
+        return MakeResult(status, "".join(lines))
+
+    def _sandbox(self, env: dict[str, str]) -> Sandbox:
+        ccache = Path(env["CCACHE_DIR"]).absolute()
+        ccache.mkdir(parents=True, exist_ok=True)
+        return Sandbox(
+            programs=self.toolchain.programs,
+            readable=[self.source, ccache],
+            writable=[] if self.is_private else [ccache],
+            mounted={self._shared: self.objects},
+        )
 
     def changes_since_build(self, source: Source) -> list[str]:
         """The files in which `source` differs from the last tree that was built here."""
@@ -118,15 +152,19 @@ class Workspace:
         return self.store.changed_files(built, source)
 
     def mark_built(self, source: Source) -> None:
-        write_atomically(self.root / "built", json.dumps(vars(source)))
+        if not self.is_private:
+            write_atomically(self.root / "built", json.dumps(vars(source)))
 
     def _make_environment(self) -> dict[str, str]:
         ccache = {"CCACHE_DIR": str(self.store.cache.root / "ccache"), "CCACHE_NOHASHDIR": "1"}
         chosen = {name: value for name, value in os.environ.items() if name.startswith("CCACHE_")}
+        if self._sandboxed:
+            # The others may hold the password of a remote store.
+            chosen = {name: chosen[name] for name in _CCACHE_SETTINGS if name in chosen}
+            chosen["CCACHE_TEMPDIR"] = "/tmp"
+        if self.is_private:
+            chosen |= {"CCACHE_READONLY": "1", "CCACHE_NOSTATS": "1"}
         return tool_environment() | _REPRODUCIBLE | ccache | chosen
-
-    def _git(self, *args: str) -> str:
-        return self.store.git("-C", str(self.source), *args, env=self._git_env)
 
     @contextmanager
     def _busy(self) -> Iterator[None]:
@@ -137,6 +175,7 @@ class Workspace:
 
     def _recover(self) -> None:
         """Undo a step that was cut off: make would take its half-written files for current."""
+        discard(self._private)
         if not self._busy_marker.exists():
             return
         events.note("The last build here was cut off; discarding what it had written.")
@@ -148,8 +187,7 @@ class Workspace:
             for path in (Path(folder, name) for name in names):
                 if path.lstat().st_mtime_ns >= since and path.parent != option_stamps:
                     path.unlink()
-        (self.root / "index.lock").unlink(missing_ok=True)
-        self._git("clean", "-ffdxq", f"--exclude=/{_OBJECTS}")
+        self._checkout.clean()
         self._busy_marker.unlink()
 
 

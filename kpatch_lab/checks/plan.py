@@ -4,6 +4,7 @@ from pathlib import Path
 
 from kpatch_lab.core.data import Record
 from kpatch_lab.core.settings import GuestSettings
+from kpatch_lab.guest.trace import Trace
 from kpatch_lab.verdict.observation import Check, Observation
 
 
@@ -15,6 +16,8 @@ class Target(Record):
     headers: Path
     settings: GuestSettings
     logs: Path | None = None
+    sandboxed: bool = False
+    trace: Trace | None = None
 
 
 class Plan(Record):

@@ -55,6 +55,11 @@ _KERNEL_OPTIONS = (
         metavar="SECONDS",
         help="Limit for each command in the guest.  [default: 30; 120 under emulation]",
     ),
+    click.option(
+        "--no-sandbox",
+        is_flag=True,
+        help="Build a fetched or gated series outside bubblewrap, with all your rights.",
+    ),
 )
 
 

@@ -31,5 +31,7 @@ def parse_inputs(names: tuple[str, ...], given: dict[str, Any]) -> tuple["Inputs
     from kpatch_lab.workflows.options import Options
 
     selection = Selection(**{field.name: given[field.name] for field in fields(Selection)})
-    options = Options(**{field.name: given[field.name] for field in fields(Options)})
+    options = Options(
+        **{field.name: given[field.name] for field in fields(Options) if field.name in given}
+    )
     return Inputs(names, selection, given["requires"]), options

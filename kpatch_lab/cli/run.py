@@ -1,57 +1,79 @@
-"""kpatch-lab run"""
+"""kpatch-lab run and gate"""
 
 import sys
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import click
 
-from kpatch_lab.cli.common import exit_statuses
+from kpatch_lab.cli.common import F, exit_statuses
 from kpatch_lab.cli.inputs import input_options, parse_inputs
+
+_VERDICT_OPTIONS = (
+    click.option(
+        "--checks",
+        type=click.Path(exists=True, path_type=Path),
+        multiple=True,
+        help="pytest file or folder to run instead of the series' own checks. May be repeated.",
+    ),
+    click.option("-k", "keyword", metavar="EXPRESSION", help="Run only the checks that match."),
+    click.option(
+        "--repeat", type=click.IntRange(1), default=1, metavar="N", help="Run each check N times."
+    ),
+    click.option("--mutants", is_flag=True, help="Also try the wrong versions in mutants/."),
+    click.option(
+        "--policy",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="A TOML file whose [policy] table sets kinds of findings to fail, warn or off.",
+    ),
+    click.option(
+        "--out",
+        type=click.Path(file_okay=False, path_type=Path),
+        help="Folder for result.json, configs and logs.  [default: a new one in the cache]",
+    ),
+    click.option(
+        "--json", "as_json", is_flag=True, help="Print only result.json on standard output."
+    ),
+)
+
+
+def _verdict_options(command: F) -> F:
+    for option in reversed(_VERDICT_OPTIONS):
+        command = option(command)
+    return click.argument("series", nargs=-1)(input_options(command))
 
 
 @click.command()
-@click.argument("series", nargs=-1)
-@input_options
-@click.option(
-    "--checks",
-    type=click.Path(exists=True, path_type=Path),
-    multiple=True,
-    help="pytest file or folder to run instead of the series' own checks. May be repeated.",
-)
-@click.option("-k", "keyword", metavar="EXPRESSION", help="Run only the checks that match.")
+@_verdict_options
 @click.option(
     "--against",
     metavar="SERIES|vN",
     multiple=True,
     help="Compare with another revision of the series instead of the base.",
 )
-@click.option(
-    "--repeat", type=click.IntRange(1), default=1, metavar="N", help="Run each check N times."
-)
-@click.option("--mutants", is_flag=True, help="Also try the wrong versions in mutants/.")
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Folder for result.json, configs and logs.  [default: a new one in the cache]",
-)
-@click.option("--json", "as_json", is_flag=True, help="Print only result.json on standard output.")
-def run(
-    series: tuple[str, ...],
-    checks: tuple[Path, ...],
-    keyword: str | None,
-    against: tuple[str, ...],
-    repeat: int,
-    mutants: bool,
-    out: Path | None,
-    as_json: bool,
-    **given: Any,
-) -> None:
+@click.option("--coverage", is_flag=True, help="Report the added lines that never ran.")
+def run(**given: Any) -> None:
     """Apply, build, boot and check base against patched, and give the verdict.
 
     SERIES is patches or mails, a folder of them, a git range, a Message-ID, a URL, or a shipped
     series' name. Without one, the files of --tree are tested against --base.
     """
+    _judge(given)
+
+
+@click.command()
+@_verdict_options
+@click.option("--boot-each", is_flag=True, help="Also boot the kernel of each patch.")
+def gate(**given: Any) -> None:
+    """As `run`, in a sandbox, with a build of each patch and a static review.
+
+    Each finding names the patch that caused it. What the base already had is never charged.
+    """
+    _judge({**given, "gated": True})
+
+
+def _judge(given: dict[str, Any]) -> None:
     with exit_statuses():
         from rich.console import Console
 
@@ -60,13 +82,15 @@ def run(
         from kpatch_lab.workflows.output import forget_result
         from kpatch_lab.workflows.validate import RunOptions, validate
 
-        forget_result(out)
+        forget_result(given["out"])
+        choices = RunOptions(
+            **{it.name: given[it.name] for it in fields(RunOptions) if it.name in given}
+        )
         with showing_progress():
-            choices = RunOptions(checks, repeat, mutants, out, keyword, against)
-            result, folder = validate(*parse_inputs(series, given), choices)
-        console = Console(stderr=as_json, soft_wrap=True)
+            result, folder = validate(*parse_inputs(given["series"], given), choices)
+        console = Console(stderr=given["as_json"], soft_wrap=True)
         console.file.reconfigure(errors="backslashreplace")  # type: ignore[attr-defined]
         console.print("", render(result, folder), sep="\n")
-        if as_json:
+        if given["as_json"]:
             click.echo(result.to_json().encode(), nl=False)
     sys.exit(result.verdict.exit_status)

@@ -67,7 +67,7 @@ def read_toml(path: Path, model: type[R]) -> R:
 
 
 def _keys(model: type[BaseModel]) -> list[str]:
-    keys = list(model.model_fields)
+    keys = [field.alias or name for name, field in model.model_fields.items()]
     for name, field in model.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             keys += [f"{name}.{key}" for key in _keys(field.annotation)]

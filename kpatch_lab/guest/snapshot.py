@@ -1,9 +1,11 @@
 """Boots a kernel once, and starts every later guest from the saved state."""
 
+import copy
 import json
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from kpatch_lab.build.kernel import Kernel
@@ -11,11 +13,13 @@ from kpatch_lab.build.toolchain import Toolchain
 from kpatch_lab.core.cache import Cache, digest
 from kpatch_lab.core.errors import GuestFailure, KpatchLabError
 from kpatch_lab.core.settings import GuestSettings
+from kpatch_lab.guest.accelerator import Accelerator
 from kpatch_lab.guest.agent import Agent
 from kpatch_lab.guest.guest import Guest, Health
 from kpatch_lab.guest.image import Image, make_image
-from kpatch_lab.guest.machine import Machine
+from kpatch_lab.guest.machine import Machine, socket_folder
 from kpatch_lab.guest.qemu_command import Qemu
+from kpatch_lab.guest.trace import Trace
 
 _BOOT_TIMEOUT = 30
 
@@ -35,6 +39,7 @@ class Snapshot:
     argv: tuple[str, ...]
     folder: Path
     timeout_scale: int
+    trace: Trace | None = None
 
     @property
     def boot_log(self) -> str:
@@ -46,10 +51,10 @@ class Snapshot:
 
     @contextmanager
     def restore(self, timeout: float | None) -> Iterator[Guest]:
+        tracing = self.trace.arguments(self.trace.new_file()) if self.trace else []
+        argv = [*self.argv, *tracing, "-incoming", "defer"]
         with ExitStack() as cleanup:
-            guest = _launch(
-                self.kernel, [*self.argv, "-incoming", "defer"], self.timeout_scale, cleanup
-            )
+            guest = _launch(self.kernel, argv, self.timeout_scale, cleanup)
             guest.default_timeout = timeout
             guest.machine.restore(self.folder / "state")
             guest.machine.execute("cont")
@@ -64,6 +69,15 @@ class Launcher:
         self.toolchain = toolchain
         self.qemu = qemu
         self._images: dict[str, Image] = {}
+        self._trace: Trace | None = None
+
+    def tracing(self, trace: Trace | None) -> "Launcher":
+        """With a trace, its guests are emulated, and their boots count too."""
+        if trace is None:
+            return self
+        launcher = copy.copy(self)
+        launcher.qemu, launcher._trace = replace(self.qemu, accelerator=Accelerator("tcg")), trace
+        return launcher
 
     def image(self, name: str) -> Image:
         if name not in self._images:
@@ -77,9 +91,15 @@ class Launcher:
         argv = (self.qemu.program, *self.qemu.machine_arguments(settings, kernel.image, initramfs))
         scale = self.qemu.accelerator.timeout_scale
 
+        trace = self._trace
+
         def boot(into: Path) -> None:
-            with ExitStack() as cleanup:
-                guest = _launch(kernel, list(argv), scale, cleanup)
+            with ExitStack() as cleanup, socket_folder() as scratch:
+                # QEMU would take a % in the cache's path for a template.
+                log = Path(scratch, "trace")
+                guest = _launch(
+                    kernel, [*argv, *(trace.arguments(log) if trace else ())], scale, cleanup
+                )
                 guest.default_timeout = max(_BOOT_TIMEOUT, settings.timeout)
                 try:
                     guest.boot(image.setup)
@@ -89,9 +109,15 @@ class Launcher:
                 (into / "console.log").write_text(guest.console, encoding="utf-8")
                 (into / "health.json").write_text(json.dumps(asdict(health)))
                 guest.machine.save(into / "state")
+                if trace:
+                    shutil.copyfile(log, into / "trace")
 
-        key = digest(*argv, *image.setup, self.qemu.version, self._host_identity())
-        return Snapshot(kernel, argv, self.cache.entry("snapshots", key, boot), scale)
+        traced = [str(trace.ranges)] if trace else []
+        key = digest(*argv, *image.setup, self.qemu.version, self._host_identity(), *traced)
+        folder = self.cache.entry("snapshots", key, boot)
+        if trace:
+            shutil.copyfile(folder / "trace", trace.folder / f"{key}.trace")
+        return Snapshot(kernel, argv, folder, scale, trace)
 
     def _host_identity(self) -> str:
         """Under KVM the guest has seen the host's CPU, and a cache may move to another host."""

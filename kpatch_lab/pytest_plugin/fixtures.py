@@ -37,6 +37,7 @@ class Bench:
     kernel: Kernel
     headers: Path
     settings: GuestSettings
+    confined_to: Sequence[Path] | None = None  # the folders that workloads may include files from
 
 
 class CheckSession:
@@ -76,7 +77,9 @@ class CheckSession:
 
         def compile_workload(source: str | Path, flags: Sequence[str]) -> Path:
             path = request.path.parent / source
-            return compile_program(launcher.cache, launcher.toolchain, path, flags, bench.headers)
+            return compile_program(
+                launcher.cache, launcher.toolchain, path, flags, bench.headers, bench.confined_to
+            )
 
         snapshot = launcher.snapshot(bench.kernel, guest_settings)
         started = time.monotonic()

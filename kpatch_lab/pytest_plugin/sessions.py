@@ -54,7 +54,10 @@ class LabSession(CheckSession):
         target, arch = self._plan.target, load_arch(self._plan.arch)
         assert target
         launcher = Launcher(Cache.open(target.cache), find_toolchain(arch), find_qemu(arch))
-        return Bench(launcher, Kernel(target.kernel, arch), target.headers, target.settings)
+        own = [path.parent for path in (*self._files, *self._plan.fixtures)]
+        kernel, confined_to = Kernel(target.kernel, arch), own if target.sandboxed else None
+        launcher = launcher.tracing(target.trace)
+        return Bench(launcher, kernel, target.headers, target.settings, confined_to)
 
     def pytest_sessionstart(self) -> None:
         for path in self._plan.fixtures:

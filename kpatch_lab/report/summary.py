@@ -15,4 +15,7 @@ def qualifications(result: Result) -> str:
         said.append(f"against {base.against}")
     if result.selection is not None:
         said.append(f"only for the checks that match -k {result.selection!r}")
+    if result.policy:
+        levels = ", ".join(f"{kind} = {level}" for kind, level in result.policy.items())
+        said.append(f"under a policy of {levels}")
     return "".join(f", {part}" for part in said)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, StrictInt, field_validator
 
 from kpatch_lab.core.data import Record
+from kpatch_lab.core.policy import Policy
 from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.series.folder import MANIFEST_NAME as MANIFEST_NAME
 
@@ -24,6 +25,7 @@ class Manifest(Record):
     requires: Strings = ()
     links: Strings = ()
     guest: GuestSettings = GuestSettings()
+    policy: Policy = Policy()
 
     @field_validator("format")
     @classmethod

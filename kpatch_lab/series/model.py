@@ -5,7 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from kpatch_lab.core.policy import Policy
     from kpatch_lab.core.settings import GuestSettings
+
+
+def _default_policy() -> "Policy":
+    from kpatch_lab.core.policy import Policy
+
+    return Policy()
 
 
 def _default_guest() -> "GuestSettings":
@@ -73,6 +80,7 @@ class Series:
     requires: tuple["Series", ...] = ()  # direct and indirect, in the order of applying
     links: tuple[str, ...] = ()
     guest: "GuestSettings" = field(default_factory=_default_guest)
+    policy: "Policy" = field(default_factory=_default_policy)
     checks: tuple[Path, ...] = ()
     revision: int = 1
     cover: str = ""  # the cover letter's body

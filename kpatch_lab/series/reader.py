@@ -83,6 +83,7 @@ def _series(found: Survey, required_by: tuple[Path, ...]) -> Series:
             requires=_required(manifest.requires, folder, required_by),
             links=manifest.links,
             guest=manifest.guest,
+            policy=manifest.policy,
         )
     return series
 

@@ -1,5 +1,6 @@
 """One check, base against patched."""
 
+import re
 from collections.abc import Sequence
 from math import comb
 
@@ -8,6 +9,8 @@ from kpatch_lab.verdict.observation import Check, Evidence, Failure, Observation
 from kpatch_lab.verdict.result import CheckResult, Outcome, Side
 
 SIGNIFICANCE = 0.05
+# Line numbers and addresses, which a patch may shift without changing a failure.
+_POSITIONS = re.compile(r"(?<=\.[chS]):\d+|\b(0x)?[0-9a-f]{12,16}\b|\+0x[0-9a-f/x]+")
 
 Runs = Sequence[Observation]
 
@@ -17,7 +20,10 @@ def compare(check: Check, arch: str, base: Runs, patched: Runs) -> CheckResult:
     if before.failure is Failure.BOOT:
         # A base that does not boot shows nothing, least of all that the series is needed.
         before = before.model_copy(update={"status": Status.ERROR})
-    outcome = _outcome(before, after, _only_old_warnings(base, patched))
+    as_before = _only_old_warnings(base, patched) or (
+        check.foreign and _same_failure(base, patched)
+    )
+    outcome = _outcome(before, after, as_before)
     if outcome is Outcome.INHERITED and any(run.body_skipped for run in patched):
         outcome = Outcome.SKIPPED if all(run.body_skipped for run in base) else Outcome.LOST
     if check.proves and outcome in (Outcome.HELD, Outcome.INHERITED):
@@ -60,7 +66,7 @@ def summarise(runs: Runs) -> Side:
     )
 
 
-def _outcome(base: Side, patched: Side, only_old_warnings: bool) -> Outcome:
+def _outcome(base: Side, patched: Side, as_before: bool) -> Outcome:
     if Status.ERROR in (base.status, patched.status):
         return Outcome.ERROR
     if not patched.runs:
@@ -72,7 +78,7 @@ def _outcome(base: Side, patched: Side, only_old_warnings: bool) -> Outcome:
             return Outcome.FIXED if base.failures else Outcome.HELD
         if not base.failures:
             return Outcome.REGRESSED
-        return Outcome.INHERITED if only_old_warnings else Outcome.FAILING
+        return Outcome.INHERITED if as_before else Outcome.FAILING
     if _fails_more(patched, base):
         return Outcome.REGRESSED
     return Outcome.FIXED if not patched.failures and _fails_more(base, patched) else Outcome.FLAKY
@@ -81,6 +87,17 @@ def _outcome(base: Side, patched: Side, only_old_warnings: bool) -> Outcome:
 def _only_old_warnings(base: Runs, patched: Runs) -> bool:
     if any(run.failure not in (None, Failure.WARNING) for run in (*base, *patched)):
         return False
+    return _no_new_report(base, patched)
+
+
+def _same_failure(base: Runs, patched: Runs) -> bool:
+    old, now = (
+        {(run.failure, _POSITIONS.sub("", run.message)) for run in runs} for runs in (base, patched)
+    )
+    return now <= old and _no_new_report(base, patched)
+
+
+def _no_new_report(base: Runs, patched: Runs) -> bool:
     old, now = ([found for run in runs for found in run.reports] for runs in (base, patched))
     return not new_reports(old, now)
 

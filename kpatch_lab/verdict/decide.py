@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from kpatch_lab.verdict.observation import Status
+from kpatch_lab.verdict.observation import Failure, Status
 from kpatch_lab.verdict.result import (
     CheckResult,
     Finding,
@@ -37,10 +37,14 @@ def check_verdict(check: CheckResult) -> Verdict:
 
 
 def decide(
-    checks: Sequence[CheckResult], findings: Sequence[Finding], mutants: Sequence[MutantResult]
+    checks: Sequence[CheckResult],
+    findings: Sequence[Finding],
+    mutants: Sequence[MutantResult],
+    regressions_fail: bool = True,
 ) -> tuple[Verdict, str]:
     """Fail outranks inconclusive, which outranks pass."""
-    objections = list(_objections(checks, findings, mutants))
+    excused = () if regressions_fail else (Outcome.REGRESSED,)
+    objections = list(_objections(checks, findings, mutants, excused))
     for wanted in (Verdict.FAIL, Verdict.INCONCLUSIVE):
         for verdict, cause in objections:
             if verdict is wanted:
@@ -49,14 +53,18 @@ def decide(
 
 
 def _objections(
-    checks: Sequence[CheckResult], findings: Sequence[Finding], mutants: Sequence[MutantResult]
+    checks: Sequence[CheckResult],
+    findings: Sequence[Finding],
+    mutants: Sequence[MutantResult],
+    excused: Sequence[Outcome],
 ) -> Iterator[tuple[Verdict, str]]:
     for finding in findings:
         if finding.severity is not Severity.WARN:
             yield Verdict(finding.severity.value), finding.message
     # A regression is surely the series' doing; a check that fails anyway may itself be wrong.
     for check in sorted(checks, key=lambda check: check.outcome is not Outcome.REGRESSED):
-        if (verdict := check_verdict(check)) is not Verdict.PASS:
+        verdict = check_verdict(check)
+        if verdict is not Verdict.PASS and (check.proves or check.outcome not in excused):
             yield verdict, _cause(check)
     for mutant in mutants:
         if mutant.outcome is not MutantOutcome.CAUGHT:
@@ -67,6 +75,10 @@ def _objections(
         own = [check for check in checks if check.arch == arch]
         if all(check.outcome is Outcome.SKIPPED for check in own):
             yield Verdict.INCONCLUSIVE, f"Every check was skipped on {arch}: {own[0].base.message}"
+        elif all(check.patched.failure is not Failure.WARNING for check in own) and not any(
+            check.patched.status is Status.PASSED for check in own
+        ):
+            yield Verdict.INCONCLUSIVE, f"No check passes with the series on {arch}."
 
 
 def _cause(check: CheckResult) -> str:

@@ -31,6 +31,7 @@ class Check(Record):
     id: str
     proves: bool = False
     needed_options: tuple[str, ...] = ()
+    foreign: bool = False  # it is not the series' own, so it may fail on the base as well
 
     def is_named(self, name: str) -> bool:
         """Whether `name` is this check's id or its tail, with or without parameters."""
@@ -51,3 +52,6 @@ class Observation(Record):
     detectors_off: tuple[str, ...] = ()
     seconds: float = 0
     restore_seconds: float | None = None
+
+
+Runs = dict[str, list[Observation]]  # the repeats of each check on one kernel

@@ -97,6 +97,8 @@ class PatchInfo(Part):
     number: int
     subject: str
     message_id: str | None = None
+    author: str = ""
+    sha256: str = Field(default="", description="of the diff")
 
 
 class SeriesInfo(Part):
@@ -138,6 +140,44 @@ class Timing(Part):
     outcome: str = ""
 
 
+class DiffLine(Part):
+    """A line with only `old` was removed, and one with only `new` was added."""
+
+    text: str
+    old: int | None = None
+    new: int | None = None
+    patch: int | None = None
+    compiled: bool | None = Field(default=None, description="null where it is no kernel code")
+    executed: bool | None = Field(default=None, description="null where that was not measured")
+
+
+class FileDiff(Part):
+    old_path: str | None
+    new_path: str | None
+    lines: tuple[DiffLine, ...] = ()
+    omitted: bool = Field(default=False, description="its lines were too many to record")
+
+
+class Layout(Part):
+    size: int
+    holes: int
+    hole_bytes: int
+    padding: int
+    cache_lines: int
+
+
+class StructChange(Part):
+    """`before` is null for a new struct, and `after` for one that is gone."""
+
+    name: str
+    arch: str
+    file: str | None = None
+    patch: int | None = None
+    before: Layout | None
+    after: Layout | None
+    details: tuple[str, ...] = Field(default=(), description="members added, gone or moved")
+
+
 class Result(Part):
     schema_version: Literal[1] = Field(alias="schema")
     lab_version: str
@@ -152,6 +192,11 @@ class Result(Part):
     kernels: tuple[KernelInfo, ...]
     timings: tuple[Timing, ...]
     selection: str | None = Field(default=None, description="the -k expression, if any")
+    command: str = "run"
+    started: str | None = Field(default=None, description="in ISO 8601, with its time zone")
+    policy: dict[str, str] = Field(default={}, description="the kinds not at their default")
+    diff: tuple[FileDiff, ...] = Field(default=(), description="the whole series, marked")
+    structs: tuple[StructChange, ...] = ()
 
     def to_json(self) -> str:
         return self.model_dump_json(by_alias=True, indent=2) + "\n"

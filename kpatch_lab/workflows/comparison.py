@@ -1,162 +1,158 @@
-"""Base against patched, and the mutants, on one architecture."""
+"""Base against patched, on one architecture."""
 
-import shutil
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
-from kpatch_lab.build.failure import BuildFailed
-from kpatch_lab.build.kernel import Kernel
-from kpatch_lab.checks.boot import BUILT_IN, Boot, boot_failure_text, built_in_runs, read_boot
-from kpatch_lab.checks.plan import Target
-from kpatch_lab.checks.pytest_runner import Suite
+from kpatch_lab.build.compiled_lines import compiled_lines
+from kpatch_lab.checks.boot import BUILT_IN, Boot, built_in_runs
 from kpatch_lab.core import events
-from kpatch_lab.core.cache import file_sha256
-from kpatch_lab.core.errors import KpatchLabError, LabError, SeriesError, suggestion
-from kpatch_lab.guest.snapshot import BootFailed
-from kpatch_lab.series.model import Mutant
-from kpatch_lab.source.apply import apply_patches
-from kpatch_lab.source.store import Source
+from kpatch_lab.core.errors import SeriesError
+from kpatch_lab.guest.trace import Trace
+from kpatch_lab.source.changes import Blame as LineBlame
+from kpatch_lab.source.changes import ChangedLines
 from kpatch_lab.verdict.compare import compare
-from kpatch_lab.verdict.findings import boot_findings, detector_findings
-from kpatch_lab.verdict.mutants import judge_mutant, mutant_error
-from kpatch_lab.verdict.observation import Check, Observation
-from kpatch_lab.verdict.result import CheckResult, Finding, KernelInfo, MutantResult
-from kpatch_lab.workflows.kernels import Kernels
-from kpatch_lab.workflows.output import OutputFolder
-from kpatch_lab.workflows.rig import Rig
-from kpatch_lab.workflows.trees import Trees
-
-Runs = dict[str, list[Observation]]
-
-
-@dataclass
-class Tally:
-    """What a run has found so far. It is kept when a later stage fails."""
-
-    checks: list[CheckResult] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
-    mutants: list[MutantResult] = field(default_factory=list)
-    kernels: list[KernelInfo] = field(default_factory=list)
-    compiled_files: set[str] = field(default_factory=set)
+from kpatch_lab.verdict.findings import boot_findings, detector_findings, under_policy
+from kpatch_lab.verdict.lines import Marks, Reach, is_kernel_code
+from kpatch_lab.verdict.observation import Check, Runs
+from kpatch_lab.verdict.result import (
+    Outcome,
+)
+from kpatch_lab.workflows.blame import Blame
+from kpatch_lab.workflows.coverage import measuring
+from kpatch_lab.workflows.each_patch import build_each_patch
+from kpatch_lab.workflows.record import RunRecord
+from kpatch_lab.workflows.sides import Side, Sides
 
 
-@dataclass
+@dataclass(frozen=True)
+class Depth:
+    """How much more than its checks is asked of a series."""
+
+    each_patch: bool = False
+    boot_each: bool = False
+    coverage: bool = False
+
+
 class Comparison:
-    rig: Rig
-    trees: Trees
-    suite: Suite
-    checks: Sequence[Check]
-    repeat: int
-    out: OutputFolder
-    tally: Tally
-
-    def __post_init__(self) -> None:
-        self._arch = self.rig.arch.name
-        self._kernels = Kernels(self.rig, self.trees)
-        self._patched_runs: Runs = {}
+    def __init__(
+        self,
+        sides: Sides,
+        checks: Sequence[Check],
+        changed: ChangedLines,
+        depth: Depth,
+        record: RunRecord,
+    ) -> None:
+        self.sides, self.checks = sides, checks
+        self._kernels, self._trees = sides.kernels, sides.kernels.trees
+        self._changed, self._depth, self._record = changed, depth, record
+        self.patched_runs: Runs = {}
 
     def run(self) -> None:
-        base = self._build("base", self.trees.base, lambda: self._kernels.base)
-        base_boot = self._boot("base", base)
-        patched = self._build("patched", self.trees.patched, lambda: self._kernels.patched)
-        patched_boot = self._boot("patched", patched)
-        self.tally.compiled_files |= base.compiled_files | patched.compiled_files
-
-        if self.checks:
-            base_runs = self._check("base", base, patched, self.checks)
-            self._patched_runs = self._check("patched", patched, patched, self.checks)
-        else:
-            base_runs, self._patched_runs = built_in_runs(base_boot), built_in_runs(patched_boot)
-        self.tally.checks += [
-            compare(check, self._arch, base_runs[check.id], self._patched_runs[check.id])
-            for check in self.checks or BUILT_IN
-        ]
-        # A check with guest settings of its own had a boot of its own.
-        before, after = (
-            base_boot.with_those_of(base_runs),
-            patched_boot.with_those_of(self._patched_runs),
-        )
-        self.tally.findings += boot_findings(self._arch, before.reports, after.reports)
-        self.tally.findings += detector_findings(self._arch, after.detectors_off)
-
-    def names_a_check_of(self, mutant: Mutant) -> bool:
-        return any(map(self._named, mutant.expected_catchers))
-
-    def try_mutant(self, mutant: Mutant, every_check: Sequence[Check]) -> MutantResult:
-        """Run on the mutant the checks that it names. `every_check` spans all architectures."""
-        functions = [check.id.partition("[")[0].rpartition("::")[2] for check in every_check]
-        unknown = [
-            f"it names the check {name}, which does not exist.{suggestion(name, functions)}"
-            for name in mutant.expected_catchers
-            if not any(check.is_named(name) for check in every_check)
-        ]
-        if unknown:
-            return mutant_error(mutant.name, self._arch, unknown)
-        named = [check for name in mutant.expected_catchers for check in self._named(name)]
-        side = f"mutant-{mutant.name}"
+        sides, kernels, trees = self.sides, self._kernels, self._trees
+        base = sides.build("base", trees.base, lambda: kernels.base)
+        base_boot = sides.boot(base)
+        blame = Blame(sides, base_boot, self._build_each()) if self._depth.each_patch else None
+        patched = sides.build("patched", trees.patched, lambda: kernels.patched)
+        self._note_what_was_compiled(base, patched)
+        if blame and self._depth.boot_each:
+            self._record.findings += under_policy(blame.boot_each(), self._record.policy)
         try:
-            sources = apply_patches(self.trees.store, self.trees.patched, mutant.patches)
-            kernel = self._build(
-                side,
-                sources[-1],
-                lambda: self._kernels.mutant(mutant.name, mutant.patches, sources),
-            )
-            self._boot(side, kernel)
+            patched_boot, self.patched_runs = self._try_patched(patched)
         except SeriesError as error:
-            return mutant_error(mutant.name, self._arch, [str(error)])
-        runs = self._check(side, kernel, kernel, named)
-        return judge_mutant(mutant.name, self._arch, self._patched_runs, runs)
-
-    def _named(self, name: str) -> list[Check]:
-        return [check for check in self.checks if check.is_named(name)]
-
-    def _build(self, side: str, source: Source, build: Callable[[], Kernel]) -> Kernel:
-        try:
-            kernel = build()
-        except KpatchLabError as error:
-            if isinstance(error.__cause__, BuildFailed):
-                log = self.out.for_kernel(self._arch, side) / "build.log"
-                log.write_text(error.__cause__.log, encoding="utf-8")
+            error.patch = blame.failed_boot() if blame and error.kind == "boot" else error.patch
             raise
-        logs = self.out.for_kernel(self._arch, side)
-        shutil.copyfile(kernel.build_log, logs / "build.log")
-        config = shutil.copyfile(kernel.config_file, logs / "kernel.config")
-        launcher = self.rig.launcher
-        self.tally.kernels.append(
-            KernelInfo(
-                arch=self._arch,
-                side=side,
-                release=kernel.release,
-                tree=source.tree,
-                config=str(config.relative_to(self.out.path)),
-                config_sha256=file_sha256(config),
-                toolchain=self.rig.toolchain.description,
-                qemu=launcher.qemu.version,
-                accelerator=launcher.qemu.accelerator.name,
+        base_runs = self._run_all(base, patched, base_boot)
+
+        known = {check.id: check for check in self.checks or BUILT_IN}
+        in_tree = {name: Check(id=name, foreign=True) for name in (*base_runs, *self.patched_runs)}
+        every = (known | in_tree | known).values()
+        results = [
+            compare(it, sides.arch, base_runs.get(it.id, []), self.patched_runs.get(it.id, []))
+            for it in every
+        ]
+        self._record.checks += results
+        # A check with guest settings of its own had a boot of its own.
+        before = base_boot.with_those_of(base_runs)
+        after = patched_boot.with_those_of(self.patched_runs)
+        guilty = blame.boot_report if blame else lambda _: None
+        self._record.findings += boot_findings(sides.arch, before.reports, after.reports, guilty)
+        self._record.findings += detector_findings(sides.arch, after.detectors_off)
+        if blame and self._record.policy.regression != "off":
+            regressed = [
+                check
+                for check, result in zip(every, results, strict=True)
+                if result.outcome is Outcome.REGRESSED and check not in BUILT_IN
+            ]
+            own = [check for check in regressed if check.id in known]
+            found = blame.regressions(
+                regressed,
+                base_runs,
+                self.patched_runs,
+                lambda side: self._run(side, patched, own, own != regressed),
             )
-        )
-        return kernel
+            self._record.findings += under_policy(found, self._record.policy)
 
-    def _boot(self, side: str, kernel: Kernel) -> Boot:
-        log = self.out.for_kernel(self._arch, side) / "boot.log"
-        try:
-            with events.stage("boot", f"boot {self._kernels.title(side)}"):
-                snapshot = self.rig.launcher.snapshot(kernel, self.rig.settings)
-        except BootFailed as error:
-            log.write_text(error.console, encoding="utf-8")
-            message = f"The {side} kernel does not boot on {self._arch}: {boot_failure_text(error)}"
-            raise (LabError(message) if side == "base" else SeriesError("boot", message)) from error
-        log.write_text(snapshot.boot_log, encoding="utf-8")
-        return read_boot(snapshot)
+    def _build_each(self) -> list[int]:
+        """Returns the patches that do not build. It is fatal if the last is among them."""
+        _ = self._kernels.patched_config
+        each = build_each_patch(self._kernels, self._record.policy, self._depth.boot_each)
+        findings = list(each.findings)
+        fatal = None
+        if len(self._trees.patches) in each.broken:
+            fatal = [finding for finding in findings if finding.kind == "build"][-1]
+            findings.remove(fatal)
+        self._record.findings += under_policy(findings, self._record.policy)
+        if each.broken:
+            side = "patched" if fatal else f"patch-{each.broken[-1]}"
+            self.sides.file_build_log(side, each.failed_log)
+        if fatal:
+            raise SeriesError(
+                "build", fatal.message, patch=fatal.patch, file=fatal.file, line=fatal.line
+            )
+        return each.broken
 
-    def _check(
-        self, side: str, kernel: Kernel, headers_of: Kernel, checks: Sequence[Check]
+    def _note_what_was_compiled(self, base: Side, patched: Side) -> None:
+        def marks(side: Side, lines: LineBlame) -> Marks:
+            code = {path: own for path, own in lines.items() if is_kernel_code(path)}
+            return compiled_lines(self._kernels.builder, side.source, side.kernel, code)
+
+        # Removed lines are numbered in the tree beneath, even where another revision is the base.
+        removed = marks(replace(base, source=self._trees.beneath), self._changed.removed)
+        files = {*base.kernel.compiled_files, *patched.kernel.compiled_files}
+        self._record.reach.add(Reach(files, marks(patched, self._changed.added), removed))
+
+    def _try_patched(self, patched: Side) -> tuple[Boot, Runs]:
+        def attempt(trace: Trace | None) -> tuple[Boot, Runs]:
+            boot = self.sides.boot(patched, trace)
+            return boot, self._run_all(patched, patched, boot, trace)
+
+        if not self._depth.coverage:
+            return attempt(None)
+        launcher = self.sides.rig.launcher
+        with measuring(launcher.cache, patched.kernel, self._changed.added) as coverage:
+            if launcher.qemu.accelerator.name == "kvm" and coverage.trace:
+                events.note("For coverage, the checks also run once under emulation.")
+                with suppress(SeriesError):
+                    attempt(coverage.trace)
+                outcome = attempt(None)
+            else:
+                outcome = attempt(coverage.trace)
+            self._record.reach.add(Reach(executed=coverage.executed()))
+        return outcome
+
+    def _run_all(
+        self, side: Side, headers_of: Side, boot: Boot, trace: Trace | None = None
     ) -> Runs:
-        target = Target(
-            cache=self.rig.launcher.cache.root,
-            kernel=kernel.folder,
-            headers=headers_of.headers,
-            settings=self.rig.settings,
-            logs=self.out.for_kernel(self._arch, side),
-        )
-        return self.suite.run(checks, target, self.repeat, self._kernels.title(side))
+        built_in = {} if self.checks else built_in_runs(boot)
+        return built_in | self._run(side, headers_of, self.checks, True, trace)
+
+    def _run(
+        self,
+        side: Side,
+        headers_of: Side,
+        checks: Sequence[Check],
+        in_tree: bool,
+        trace: Trace | None = None,
+    ) -> Runs:
+        return self.sides.check(side, headers_of, checks, trace)

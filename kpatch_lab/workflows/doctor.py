@@ -12,6 +12,7 @@ from kpatch_lab.core import process
 from kpatch_lab.core.arch import Arch
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.errors import KpatchLabError, LabError
+from kpatch_lab.core.sandbox import try_sandbox
 from kpatch_lab.guest.accelerator import choose_accelerator
 from kpatch_lab.guest.qemu_command import find_qemu
 
@@ -34,6 +35,8 @@ def diagnose(architectures: Sequence[Arch]) -> Iterator[Diagnosis]:
         "OpenSSL", partial(_links, ["gcc"], "openssl/bio.h", "-lcrypto", "libssl-dev"), False
     )
     yield _try("ccache", partial(process.require, "ccache", "ccache"), False)
+    yield _try("bubblewrap", try_sandbox, False)
+    yield _try("sparse", partial(process.require, "sparse", "sparse"), False)
     for program, package in LLVM_TOOLS.items():
         yield _try(program, partial(process.require, program, package), False)
     for arch in architectures:

@@ -1,5 +1,6 @@
 """The kernels of a series on one architecture, with each failure laid at the right door."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -14,80 +15,105 @@ from kpatch_lab.series.model import Patch
 from kpatch_lab.source.store import Source
 from kpatch_lab.workflows.rig import Rig
 from kpatch_lab.workflows.trees import Trees
+from kpatch_lab.workflows.trust import confinement_of
+
+# Kconfig files, the scripts that they run, and the Makefiles that set their variables.
+_SHAPES_THE_CONFIG = re.compile(r".*Kconfig.*|scripts/.*|arch/[^/]+/(tools/.*|Makefile.*)|Makefile")
+
+
+class BaseDoesNotWork(LabError):
+    """It does not build or does not boot with this config."""
 
 
 class Kernels:
     """Each kernel is built when it is first asked for."""
 
     def __init__(self, rig: Rig, trees: Trees) -> None:
-        self._arch = rig.arch.name
+        self.arch = rig.arch.name
         self.trees = trees
-        self._builder = Builder(trees.store, rig.toolchain, trees.line, rig.request)
+        confinement = confinement_of(trees) if rig.sandboxed else None
+        self.builder = Builder(trees.store, rig.toolchain, trees.line, rig.request, confinement)
 
     def title(self, side: str) -> str:
-        return f"the {side} kernel ({self._arch})"
+        return f"the {side} kernel ({self.arch})"
 
     @cached_property
     def base(self) -> Kernel:
-        if missing := self._builder.dropped(self.trees.base, self._base_config):
+        if missing := self.builder.dropped(self.trees.base, self.base_config):
             # Fine if the series brings them; if it does not, this says so before any build.
-            _ = self._patched_config
-            events.note(f"Only the patched kernel has {_listed(missing)}.")
-        with self._base_at_fault():
-            return self._builder.build(self.trees.base, self._base_config, self.title("base"))
+            _ = self.patched_config
+            events.note(f"Only the patched kernel has {listed(missing)}.")
+        with self.base_at_fault():
+            return self.builder.build(self.trees.base, self.base_config, self.title("base"))
 
     @cached_property
     def patched(self) -> Kernel:
         if not self.trees.patches:
             return self.base
-        config = self._patched_config
+        config = self.patched_config
         with self._patches_at_fault(self.trees.patches, self.trees.after_each):
-            return self._builder.build(self.trees.patched, config, self.title("patched"))
+            return self.builder.build(self.trees.patched, config, self.title("patched"))
+
+    def after(self, number: int) -> Kernel:
+        """With the patches up to `number`. Raises BuildFailed."""
+        source, title = self.trees.after_each[number - 1], self.title(f"patch-{number}")
+        return self.builder.build(source, self.config_after(number), title)
 
     def mutant(self, name: str, patches: Sequence[Patch], sources: Sequence[Source]) -> Kernel:
         title = self.title(f"mutant-{name}")
         with self._patches_at_fault(patches, sources):
-            config = self._builder.configure(sources[-1], title, self._patched_config)
-            return self._builder.build(sources[-1], config, title)
+            config = self._carried(self.trees.patched, self.patched_config, sources[-1], title)
+            return self.builder.build(sources[-1], config, title)
 
     @cached_property
-    def _base_config(self) -> Config:
-        with self._base_at_fault():
-            config = self._builder.configure(self.trees.base, self.title("base"))
-        request = self._builder.request
+    def base_config(self) -> Config:
+        with self.base_at_fault():
+            config = self.builder.configure(self.trees.base, self.title("base"))
+        request = self.builder.request
         lost = {
             name: value
             for name, value in request.profile.items()
             if config.get(name, "n") != value and name not in request.required
         }
-        if lost:
-            events.note(f"Of the lab's profile, this config does without {_listed(lost)}.")
+        if lost := self.builder.defined_among(self.trees.base, lost):
+            events.note(f"Of the lab's profile, this config does without {listed(lost)}.")
         return config
 
+    def config_after(self, number: int) -> Config:
+        side = "patched" if number == len(self.trees.patches) else f"patch-{number}"
+        source = self.trees.after_each[number - 1]
+        return self._carried(self.trees.base, self.base_config, source, self.title(side))
+
     @cached_property
-    def _patched_config(self) -> Config:
-        source, config = self.trees.patched, self._base_config
+    def patched_config(self) -> Config:
+        source, config = self.trees.patched, self.base_config
         if self.trees.patches:
             with self._patches_at_fault(self.trees.patches, self.trees.after_each):
-                config = self._builder.configure(source, self.title("patched"), config)
-        if dropped := self._builder.dropped(source, config):
-            raise InputError(self._builder.explain(source, config, dropped))
-        before = self._base_config
+                config = self.config_after(len(self.trees.patches))
+        if dropped := self.builder.dropped(source, config):
+            raise InputError(self.builder.explain(source, config, dropped))
+        before = self.base_config
         if changed := {
             name: config.get(name, "n")
             for name in {**before, **config}
             if before.get(name, "n") != config.get(name, "n")
         }:
-            events.note(f"The series changes the config: {_listed(changed)}.")
+            events.note(f"The series changes the config: {listed(changed)}.")
+        return config
+
+    def _carried(self, old: Source, config: Config, new: Source, title: str) -> Config:
+        changed = self.trees.store.changed_files(old, new)
+        if any(map(_SHAPES_THE_CONFIG.fullmatch, changed)):
+            return self.builder.configure(new, title, config)
         return config
 
     @contextmanager
-    def _base_at_fault(self) -> Iterator[None]:
+    def base_at_fault(self) -> Iterator[None]:
         try:
             yield
         except BuildFailed as error:
-            raise LabError(
-                f"The base does not build for {self._arch}, even without the series. "
+            raise BaseDoesNotWork(
+                f"The base does not build for {self.arch}, even without the series. "
                 f"`kpatch-lab doctor` lists what this host lacks.\n{error}"
             ) from error
 
@@ -101,17 +127,17 @@ class Kernels:
             # Only a base that builds can put the blame on a patch.
             if "base" not in vars(self):
                 events.note(f"{error}\nBuilding the base, to see whether it has this error too.")
-                with self._base_at_fault():
-                    self._builder.build(self.trees.base, self._base_config, self.title("base"))
-            guilty = patches[self._builder.first_failing(sources, self._base_config, error)]
+                with self.base_at_fault():
+                    self.builder.build(self.trees.base, self.base_config, self.title("base"))
+            guilty = patches[self.builder.first_failing(sources, self.base_config, error)]
             raise SeriesError(
                 "build",
-                f"{guilty.label} does not compile for {self._arch}:\n{error}",
+                f"{guilty.label} does not compile for {self.arch}:\n{error}",
                 patch=guilty.number,
                 file=error.file,
                 line=error.line,
             ) from error
 
 
-def _listed(options: Config) -> str:
+def listed(options: Config) -> str:
     return ", ".join(f"CONFIG_{name}={value}" for name, value in options.items())

@@ -19,6 +19,8 @@ class Options:
     llvm: bool = False
     image: str | None = None
     timeout: float | None = None
+    no_sandbox: bool = False
+    gated: bool = False
 
     def declared_base(self, series: Series) -> str | None:
         stated = (part.base for part in reversed(series.stack) if part.base)

@@ -22,12 +22,15 @@ class Rig:
     launcher: Launcher
     request: ConfigRequest
     settings: GuestSettings
+    sandboxed: bool
 
 
-def prepare_rig(cache: Cache, arch: Arch, series: Series, options: Options) -> Rig:
+def prepare_rig(cache: Cache, arch: Arch, series: Series, options: Options, sandboxed: bool) -> Rig:
     """Whatever is missing or misspelt comes out here, before minutes of building."""
     fragments = [fragment for part in series.stack for fragment in part.config]
     request = config_request(arch, [*fragments, *options.config])
+    if options.gated:
+        request = request.without_werror()
     settings = GuestSettings()
     for part in series.stack:
         settings = settings.overridden_by(part.guest)
@@ -43,4 +46,4 @@ def prepare_rig(cache: Cache, arch: Arch, series: Series, options: Options) -> R
         settings = settings.overridden_by(GuestSettings(timeout=unscaled))
     launcher = Launcher(cache, find_toolchain(arch), qemu)
     launcher.image(settings.image)
-    return Rig(arch, find_toolchain(arch, options.llvm), launcher, request, settings)
+    return Rig(arch, find_toolchain(arch, options.llvm), launcher, request, settings, sandboxed)

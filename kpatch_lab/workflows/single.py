@@ -17,6 +17,7 @@ from kpatch_lab.workflows.kernels import Kernels
 from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.rig import Rig, prepare_rig
 from kpatch_lab.workflows.trees import prepare_trees
+from kpatch_lab.workflows.trust import wants_sandbox
 
 
 def prepare_kernels(series: Series, options: Options) -> tuple[Rig, Kernels]:
@@ -24,7 +25,8 @@ def prepare_kernels(series: Series, options: Options) -> tuple[Rig, Kernels]:
     if len(set(options.arch)) > 1:
         raise InputError("This command boots one guest, so it takes one --arch.")
     cache = Cache.open()
-    rig = prepare_rig(cache, options.architectures(series)[0], series, options)
+    arch = options.architectures(series)[0]
+    rig = prepare_rig(cache, arch, series, options, wants_sandbox(options, [series]))
     return rig, Kernels(rig, prepare_trees(cache, series, options))
 
 

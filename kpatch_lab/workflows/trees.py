@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import Cache
+from kpatch_lab.core.data import SHIPPED_SERIES
 from kpatch_lab.core.errors import LabError, SeriesError
 from kpatch_lab.series.model import Patch, Series
 from kpatch_lab.source.apply import apply_patches, has_patches
@@ -26,6 +27,7 @@ class Trees:
     base: Source  # what the patched tree is compared with: `beneath`, or another revision
     patches: tuple[Patch, ...]
     after_each: tuple[Source, ...]
+    beneath_is_shipped: bool = False  # whether only the lab's own series are required
 
     @property
     def line(self) -> str:
@@ -98,8 +100,17 @@ def _apply(
                 store, beneath, series.patches, merge=True, repository=repository
             )
     substitute = bool(series.trailers.base_commit) and not candidate.certain
+    shipped = all(it.folder and it.folder.parent == SHIPPED_SERIES for it in series.requires)
     return Trees(
-        store, base, candidate.reason, substitute, beneath, beneath, series.patches, (*after_each,)
+        store=store,
+        found=base,
+        reason=candidate.reason,
+        substitute=substitute,
+        beneath=beneath,
+        base=beneath,
+        patches=series.patches,
+        after_each=tuple(after_each),
+        beneath_is_shipped=shipped,
     )
 
 

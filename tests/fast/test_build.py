@@ -35,14 +35,17 @@ ARCH = load_arch("x86_64").model_copy(update={"host_machines": (platform.machine
 EVERY_OBJECT = {"kernel/main.o", "kernel/answer.o", "kernel/speed.o"}
 
 
-def kernels(repo, *config, base="v6.12"):
+def kernels(repo, *config, base="v6.12", sandboxed=False):
     """The kernels of the commits that `repo` has on top of `base`."""
     cache = Cache.open()
     files = [name for name in repo.patch_files(since=base) if name]
     series = read_series(files) if files else Series("none")
     trees = prepare_trees(cache, series, Options(base=base, tree=repo.path))
     rig = SimpleNamespace(
-        arch=ARCH, toolchain=find_toolchain(ARCH), request=config_request(ARCH, config)
+        arch=ARCH,
+        toolchain=find_toolchain(ARCH),
+        request=config_request(ARCH, config),
+        sandboxed=sandboxed,
     )
     return Kernels(rig, trees)
 

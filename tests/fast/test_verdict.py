@@ -2,10 +2,11 @@
 
 import pytest
 
+from kpatch_lab.core.policy import Policy
 from kpatch_lab.crash.reports import KernelReport
 from kpatch_lab.verdict.compare import compare
 from kpatch_lab.verdict.decide import decide
-from kpatch_lab.verdict.findings import boot_findings, detector_findings, not_compiled_findings
+from kpatch_lab.verdict.findings import boot_findings, detector_findings, under_policy
 from kpatch_lab.verdict.mutants import judge_mutant
 from kpatch_lab.verdict.observation import Check, Observation
 from kpatch_lab.verdict.result import Finding, Verdict
@@ -153,14 +154,38 @@ def test_a_detector_that_is_off_makes_the_run_inconclusive():
     assert (len(findings), decide([check("f", "p")], findings, [])[0]) == (1, "inconclusive")
 
 
+def failing(message, failure="check"):
+    return [Observation(id="t", status="failed", failure=failure, message=message)]
+
+
 @pytest.mark.parametrize(
-    ("changed", "expected"),
+    ("foreign", "patched", "outcome"),
     [
-        (["mm/built.c", "Documentation/a.rst", "tools/perf/a.c", "mm/Kconfig"], {}),
-        (["mm/built.c", "arch/arm64/a.S"], {"arch/arm64/a.S": "warn"}),
-        (["fs/a.c", "fs/a.h", "MAINTAINERS"], {"fs/a.c": "inconclusive", "fs/a.h": "inconclusive"}),
+        (True, failing("wrong at lib/a.c:14"), "inherited"),
+        (True, failing("otherwise wrong at lib/a.c:10"), "failing"),
+        (True, failing("wrong at lib/a.c:10", "crash"), "failing"),
+        (False, failing("wrong at lib/a.c:10"), "failing"),
     ],
 )
-def test_changed_code_that_was_not_compiled(changed, expected):
-    findings = not_compiled_findings(changed, {"mm/built.c"})
-    assert {finding.file: finding.severity for finding in findings} == expected
+def test_only_a_foreign_check_may_fail_as_on_the_base(foreign, patched, outcome):
+    result = compare(
+        Check(id="t", foreign=foreign), "x86_64", failing("wrong at lib/a.c:10"), patched
+    )
+    assert result.outcome == outcome
+    assert decide([result], [], [])[0] is not Verdict.PASS  # nothing else passes
+
+
+def test_a_policy_sets_severities_but_lifts_nothing_inconclusive():
+    given = [
+        ("warning", "fail"),
+        ("sparse", "fail"),
+        ("uapi", "warn"),
+        ("not-compiled", "inconclusive"),
+    ]
+    findings = [Finding(kind=kind, severity=severity, message="") for kind, severity in given]
+    policy = Policy.model_validate({"warning": "off", "uapi": "fail", "not-compiled": "off"})
+    assert [(it.kind, it.severity) for it in under_policy(findings, policy)] == [
+        ("sparse", "warn"),
+        ("uapi", "fail"),
+        ("not-compiled", "inconclusive"),
+    ]

@@ -33,14 +33,38 @@ def lab(*args, **kwargs):
     return done
 
 
-def run(folder, *args, checks=None):
+def run(folder, *args, checks=None, command="run"):
     """The exit status and result of `run`, with `checks` as the text of a check file."""
     if checks:
         (folder / "test_x.py").write_text("import pytest\n" + textwrap.dedent(checks))
         args = (*args, "--checks", folder / "test_x.py")
-    done = lab("run", *args, "--json", "--out", folder / "out")
+    done = lab(command, *args, "--json", "--out", folder / "out")
     assert done.stdout, done.stderr
     return done.returncode, json.loads(done.stdout)
+
+
+def gate(folder, *args, checks=None):
+    return run(folder, *args, "--base", "6.12", checks=checks, command="gate")
+
+
+def charges(result, *kinds):
+    return [
+        (it["kind"], it["patch"], it["file"]) for it in result["findings"] if it["kind"] in kinds
+    ]
+
+
+def series_of_edits(folder, *patches):
+    """A patch file for each list of (file, old text, new text). No old text means to append."""
+    files = {}
+    for number, edits in enumerate(patches, 1):
+        before = {name: files.get(name) or base_file(name) for name, _, _ in edits}
+        files |= before
+        for name, old, new in edits:
+            assert old is None or files[name].count(old) == 1
+            files[name] = files[name] + new if old is None else files[name].replace(old, new)
+        diffs = [diff(name, text, files[name]) for name, text in before.items()]
+        write_patch(folder / "series" / f"{number}.patch", f"step {number}", *diffs)
+    return folder / "series"
 
 
 def by_name(result):

@@ -23,7 +23,9 @@ def test_fscaps(guest):
 def test_patch_that_does_not_apply(tmp_path):
     old = base_file("kernel/ksysfs.c").replace("fscaps_show", "other_show")
     stale = diff("kernel/ksysfs.c", old, old.replace("other_show", "third_show"))
-    status, result = run(tmp_path, write_patch(tmp_path / "a.patch", "stale", stale))
+    status, result = run(
+        tmp_path, write_patch(tmp_path / "a.patch", "stale", stale), "--base", "6.12"
+    )
 
     assert status == 1
     (finding,) = result["findings"]

@@ -37,11 +37,16 @@ endif
 %.o: %.c
 	@echo '  CC      $@'
 	@mkdir -p $(@D)
-	@$(CC) $(KCFLAGS) $(if $(CONFIG_FAST),-DFAST) -g -I../include -MMD -MF $@.d -c $< -o $@
+	@$(CC) $(KCFLAGS) $(if $(W),-Wall) $(if $(CONFIG_FAST),-DFAST) -g -I../include -MMD -MF $@.d -c $< -o $@
+	@$(if $(C),$(CHECK) -I../include $<)
 	@deps=$$(grep -o '[^ ]*\.h' $@.d); { \
 		printf 'source_$@ := $<\n\ndeps_$@ := \\\n'; \
 		for dep in $$deps; do printf '  %s \\\n' $$dep; done; \
 		printf '\n$@: $$(deps_$@)\n$$(deps_$@):\n'; } > $(@D)/.$(@F).cmd
+
+%.i: %.c
+	@mkdir -p $(@D)
+	@$(CC) $(CFLAGS_KERNEL) -I../include -E $< -o $@
 
 vmlinux.a: $(obj-y) .config ../Kbuild
 	@rm -f $@; $(AR) cDPrST $@ $(obj-y)
@@ -54,5 +59,7 @@ modules: $(obj-m)
 	@echo $^ > modules.order
 headers:
 	@mkdir -p usr/include; cp ../include/uapi/*.h usr/include
-.PHONY: modules headers
+.: $(obj-y)
+prepare:
+.PHONY: . modules headers prepare
 endif

@@ -1,0 +1,90 @@
+"""Reads warnings out of a build log in which each target's lines stand together."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from kpatch_lab.build.objects import COMPILING
+
+_PLACE = r"(?P<file>[^\s:]+):(?P<line>\d+)(?::(?P<column>\d+))?"
+_LOCATED = re.compile(rf"{_PLACE}: (?P<sparse>sparse: )?(?P<level>[Ww]arning|error): (?P<text>.*)")
+_KERNEL_DOC = re.compile(rf"(?:Warning|Error): {_PLACE} (?P<text>.*)")
+_FUNCTION = re.compile(r"(?:\S+: )?(?:In function '([^']+)'[:,]|At top level:)")
+_INLINED = re.compile(rf"\s+inlined from '(?P<function>[^']+)' at {_PLACE}")
+_EXPANDED = re.compile(rf"{_PLACE}: note: in expansion of macro")
+_QUOTED_SOURCE = re.compile(r" *\d* \||\S+: note: ")
+# modpost, objtool, the linker, the assembler and kconfig
+_UNLOCATED = re.compile(r"WARNING: |(\S+: )+[Ww]arning: ")
+_CHECKING = re.compile(r"  CHECK +(?:\.\./)?(\S+)\.c$")
+_HOST_CHATTER = re.compile(r"make(\[\d+\])?: |.*[Cc]lock skew|.*modification time .* in the future")
+_ABOVE_THE_TREE = re.compile(r"^(\./)*\.\./|^/.*?-[0-9a-f]{8}/linux/")
+_LONGEST_EXCERPT = 12
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    kind: str  # "warning" or "sparse"
+    message: str
+    file: str | None = None  # where a macro or an inline function was used, not where it is
+    line: int | None = None
+    column: int | None = None
+    function: str = ""
+    target: str | None = field(default=None, compare=False)  # the object that showed it
+    excerpt: str = field(default="", compare=False)
+
+
+def read_diagnostics(log: str) -> list[Diagnostic]:
+    return list(_Reader(log.splitlines()))
+
+
+def compiled_objects(log: str) -> set[str]:
+    return {found[1] for found in map(COMPILING.match, log.splitlines()) if found}
+
+
+class _Reader:
+    def __init__(self, lines: list[str]) -> None:
+        self._lines = lines
+
+    def __iter__(self) -> Iterator[Diagnostic]:
+        target, function, caller = None, "", None
+        for index, line in enumerate(self._lines):
+            compiling, checking = COMPILING.match(line), _CHECKING.match(line)
+            if compiling or checking or re.match(r"  [A-Z][A-Z0-9_]+ ", line):
+                target = compiling[1] if compiling else f"{checking[1]}.o" if checking else None
+                function, caller = "", None
+            elif context := _FUNCTION.match(line):
+                function, caller = context[1] or "", None
+            elif inlined := _INLINED.match(line):
+                function, caller = inlined["function"], inlined
+            elif found := _LOCATED.match(line) or _KERNEL_DOC.match(line):
+                if diagnostic := self._located(index, found, function, caller):
+                    yield replace(diagnostic, target=target)
+            elif _UNLOCATED.match(line) and not _HOST_CHATTER.match(line):
+                yield Diagnostic("warning", line.strip(), target=target, excerpt=line.strip())
+
+    def _located(
+        self, index: int, found: re.Match[str], function: str, caller: re.Match[str] | None
+    ) -> Diagnostic | None:
+        parts = found.groupdict()
+        # Some folders build with -Werror whatever the config says.
+        text = re.sub(r"\[-Werror(?:=|,-W)", "[-W", found["text"])
+        if parts.get("level") == "error" and not parts["sparse"] and text == found["text"]:
+            return None
+        excerpt, place = [found[0]], found
+        for line in self._lines[index + 1 : index + 200]:
+            if not _QUOTED_SOURCE.match(line):
+                break
+            excerpt.append(line)
+            place = _EXPANDED.match(line) or place
+        by_compiler = "[-W" in text
+        place = caller if caller and by_compiler else place
+        return Diagnostic(
+            "sparse" if parts.get("sparse") else "warning",
+            text.strip(),
+            os.path.normpath(_ABOVE_THE_TREE.sub("", place["file"])),
+            int(place["line"]),
+            int(place["column"]) if place["column"] else None,
+            function if by_compiler else "",
+            excerpt="\n".join(excerpt[:_LONGEST_EXCERPT]).replace("../", ""),
+        )

@@ -1,0 +1,89 @@
+"""Compiles with W=1 in such a way that the ordinary build can link the same objects.
+
+W=1 changes every command line, so kbuild would compile the whole kernel for it, and once more
+without it. KBUILD_NOCMDDEP has it go by time alone. Afterwards an object's record gets its former
+command back, provided that the two differ in nothing but warnings.
+"""
+
+import re
+import shutil
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kpatch_lab.build.diagnostics import compiled_objects
+from kpatch_lab.build.objects import inside, record_of
+from kpatch_lab.build.workspace import Workspace
+from kpatch_lab.core import process
+
+# -Wp, -Wa and -Wl pass on options that do change the code.
+_ONLY_WARNS = re.compile(rb"-W(?![pal],|error)\S+|-DKBUILD_EXTRA_WARN\d")
+_W1 = ("--keep-going", "W=1", "KBUILD_NOCMDDEP=1")
+_SPARSE = "CHECK=sparse -fdiagnostic-prefix=sparse"
+
+
+def sparse_version() -> str:
+    """Empty where it is not installed."""
+    return process.output(["sparse", "--version"]).strip() if shutil.which("sparse") else ""
+
+
+def sparse_was_refused(log: str) -> bool:
+    return "is not available or not up to date" in log
+
+
+def compile_what_changed(
+    workspace: Workspace, modules: bool, sparse: bool, on_line: Callable[[str], None]
+) -> str:
+    """The log of compiling each object that is out of date. Errors are left to the real build."""
+    extras = [*(["KBUILD_MODULES=1"] if modules else []), *(["C=1", _SPARSE] if sparse else [])]
+    with _commands_restored(workspace) as logs:
+        # The top folder as a target is every object, without the link.
+        logs.append(workspace.make(*_W1, *extras, ".", on_line=on_line).log)
+    return logs[0]
+
+
+def compile_again(workspace: Workspace, objects: Collection[str], sparse: bool) -> str:
+    """The log of compiling `objects`, whether or not they are current."""
+    for name in objects:
+        (workspace.objects / inside(name)).unlink(missing_ok=True)
+    with _commands_restored(workspace) as logs:
+        extras = ["C=1", _SPARSE] if sparse else []
+        logs.append(workspace.make(*_W1, *extras, "--", *sorted(objects)).log)
+    return logs[0]
+
+
+def run_sparse(workspace: Workspace, objects: Collection[str]) -> str:
+    """The log of sparse on `objects`, which are compiled only if they are out of date."""
+    with _commands_restored(workspace) as logs:
+        logs.append(workspace.make(*_W1, "C=2", _SPARSE, "--", *sorted(objects)).log)
+    return logs[0]
+
+
+def link_again(workspace: Workspace) -> str:
+    """The log of kconfig, modpost and the linker, whose warnings belong to no object."""
+    (workspace.objects / ".config").touch()
+    (workspace.objects / "vmlinux.a").unlink(missing_ok=True)
+    modules = ["modules"] if (workspace.objects / "modules.order").exists() else []
+    return workspace.make("--keep-going", "vmlinux", *modules).log
+
+
+@contextmanager
+def _commands_restored(workspace: Workspace) -> Iterator[list[str]]:
+    before = {path: _command(path) for path in workspace.objects.rglob(".*.o.cmd")}
+    logs: list[str] = []
+    yield logs
+    for name in compiled_objects("".join(logs)):
+        record = record_of(workspace.objects / inside(name))
+        if record in before and record.is_file():
+            now, _, rest = record.read_bytes().partition(b"\n")
+            if _without_warnings(now) == _without_warnings(before[record]):
+                record.write_bytes(before[record] + rest)
+
+
+def _command(record: Path) -> bytes:
+    with record.open("rb") as file:
+        return file.readline()
+
+
+def _without_warnings(command: bytes) -> list[bytes]:
+    return [word for word in command.split() if not _ONLY_WARNS.fullmatch(word)]

@@ -1,0 +1,47 @@
+"""What each kind of finding does to the verdict."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ConfigDict
+
+from kpatch_lab.core.data import Record, read_toml
+
+Level = Literal["fail", "warn", "off"]
+
+
+class Policy(Record):
+    model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "-"))
+
+    build: Level = "fail"
+    boot: Level = "fail"
+    warning: Level = "fail"
+    regression: Level = "fail"
+    sparse: Level = "warn"
+    checkpatch: Level = "warn"
+    fixes: Level = "warn"
+    stale_caller: Level = "warn"
+    uapi: Level = "warn"
+    not_compiled: Level = "warn"
+    not_executed: Level = "warn"
+
+    def level(self, kind: str) -> Level:
+        level: Level = getattr(self, kind.replace("-", "_"))
+        return level
+
+    def overridden_by(self, other: "Policy") -> "Policy":
+        return self.model_copy(update=other.model_dump(exclude_unset=True))
+
+    @property
+    def departures(self) -> dict[str, Level]:
+        """The kinds that are not at their default."""
+        return self.model_dump(by_alias=True, exclude_defaults=True)
+
+
+class _PolicyFile(Record):
+    format: Literal[1] = 1
+    policy: Policy
+
+
+def read_policy(path: Path) -> Policy:
+    return read_toml(path, _PolicyFile).policy

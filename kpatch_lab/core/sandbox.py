@@ -1,0 +1,64 @@
+"""Runs a stranger's build in bubblewrap: no network, no home, and nothing writable unasked."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kpatch_lab.core import process
+from kpatch_lab.core.errors import LabError
+
+_SYSTEM = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store"),
+    *("/etc/alternatives", "/etc/ld.so.cache", "/etc/ld.so.conf", "/etc/ld.so.conf.d"),
+)
+# A toolchain's prefix may be the home folder itself, so only these parts of it are shown.
+_PARTS_OF_A_PREFIX = ("lib", "lib64", "libexec", "include", "share/bison", "*-linux*")
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    """Everything keeps its path, apart from `mounted`, which maps paths inside to folders."""
+
+    programs: Sequence[str] = ()
+    readable: Sequence[Path] = ()
+    writable: Sequence[Path] = ()
+    mounted: Mapping[Path, Path] = field(default_factory=dict)
+
+    def wrap(self, argv: process.Argv, cwd: Path) -> list[str | Path]:
+        """Run the result with an environment that holds no secret."""
+        words: list[str | Path] = [process.require("bwrap", "bubblewrap")]
+        words += ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+        words += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+        words += ["--setenv", "HOME", "/tmp", "--setenv", "TMPDIR", "/tmp"]
+        for name in _SYSTEM:
+            if os.path.islink(name) and os.path.dirname(name) == "/":
+                words += ["--symlink", os.readlink(name), name]
+            else:
+                words += ["--ro-bind-try", name, name]
+        for path in dict.fromkeys([*_installed_aside(self.programs), *self.readable]):
+            words += ["--ro-bind-try", path, path]
+        for inside, folder in {**{path: path for path in self.writable}, **self.mounted}.items():
+            words += ["--bind", folder, inside]
+        return [*words, "--chdir", cwd, "--", *argv]
+
+
+def _installed_aside(programs: Sequence[str]) -> Iterator[Path]:
+    for found in filter(None, map(shutil.which, programs)):
+        for folder in (Path(found).absolute().parent, Path(found).resolve().parent):
+            if not any(folder.is_relative_to(system) for system in _SYSTEM):
+                yield folder
+                if folder.name == "bin":
+                    yield from (
+                        it for part in _PARTS_OF_A_PREFIX for it in folder.parent.glob(part)
+                    )
+
+
+def try_sandbox() -> str:
+    """bubblewrap's version, if it can do its job here."""
+    env = {"PATH": os.environ.get("PATH", os.defpath)}
+    done = process.run(Sandbox().wrap(["true"], Path("/")), env=env)
+    if done.returncode:
+        raise LabError(f"bubblewrap cannot run here: {done.stderr.strip()}")
+    return process.output(["bwrap", "--version"]).strip()

@@ -1,0 +1,144 @@
+"""Which lines differ between trees, where the others went, and which patch did it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from kpatch_lab.source.store import GitStore, Source, call_git_for_bytes
+
+_HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.M)
+_ABSENT = re.compile("0+")
+
+
+@dataclass(frozen=True)
+class Hunk:
+    """The lines `old` became the lines `new`. An empty range starts at the line after it."""
+
+    old: range
+    new: range
+
+
+@dataclass(frozen=True)
+class FileChange:
+    old_path: str | None
+    new_path: str | None
+    hunks: tuple[Hunk, ...]
+
+    def forward(self, line: int) -> range:
+        """Where an old line is now: one line if it was kept, or else those that replaced it."""
+        return _follow(line, [(hunk.old, hunk.new) for hunk in self.hunks])
+
+    def backward(self, line: int) -> range:
+        return _follow(line, [(hunk.new, hunk.old) for hunk in self.hunks])
+
+
+def _follow(line: int, hunks: Sequence[tuple[range, range]]) -> range:
+    shift = 0
+    for here, there in hunks:
+        if line in here:
+            return there
+        if line >= here.stop:
+            shift = there.stop - here.stop
+    return range(line + shift, line + shift + 1)
+
+
+def file_changes(store: GitStore, old: Source, new: Source) -> list[FileChange]:
+    """With renames. A binary file and a change of mode have no hunks."""
+    arguments = ("diff-tree", "-r", "-M", "--no-abbrev", old.tree, new.tree)
+    fields = iter(store.git(*arguments, "-z").split("\0")[:-1])
+    patch = call_git_for_bytes(store.command(), [*arguments, "-U0", "--full-index"])
+    hunks = {}
+    for part in re.split(rb"^diff --git ", patch, flags=re.M)[1:]:
+        if index := re.search(rb"^index (\w+)\.\.(\w+)", part, re.M):
+            hunks[index[1].decode(), index[2].decode()] = tuple(
+                Hunk(_lines(*found[:2]), _lines(*found[2:])) for found in _HUNK.findall(part)
+            )
+    changes = []
+    for record in fields:
+        _, _, before, after, status = record.split()
+        first = next(fields)
+        second = next(fields) if status.startswith("R") else first
+        changes.append(
+            FileChange(
+                None if _ABSENT.fullmatch(before) else first,
+                None if _ABSENT.fullmatch(after) else second,
+                hunks.get((before, after), ()),
+            )
+        )
+    return changes
+
+
+def _lines(start: bytes, count: bytes) -> range:
+    first, length = int(start), int(count or 1)
+    return range(first, first + length) if length else range(first + 1, first + 1)
+
+
+Blame = dict[str, dict[int, int]]  # for each file and line, the number of a patch
+
+
+@dataclass(frozen=True)
+class ChangedLines:
+    """What a whole series does, with the patch that did each part of it."""
+
+    added: Blame = field(default_factory=dict)  # as numbered in the patched tree
+    removed: Blame = field(default_factory=dict)  # as numbered in the tree beneath
+    files: Mapping[str, int] = field(default_factory=dict)  # the last patch that touches each
+
+
+def changed_lines(store: GitStore, beneath: Source, after_each: Sequence[Source]) -> ChangedLines:
+    """Patches are numbered from 1. What a later patch takes back counts as no change."""
+    if not after_each:
+        return ChangedLines()
+    trees = [beneath, *after_each]
+    steps = [
+        (number, file_changes(store, trees[number - 1], trees[number]))
+        for number in range(1, len(trees))
+    ]
+    last_touch = {
+        path: number
+        for number, changes in steps
+        for change in changes
+        for path in (change.old_path, change.new_path)
+        if path
+    }
+    added: Blame = {}
+    removed: Blame = {}
+    files: dict[str, int] = {}
+    for change in file_changes(store, beneath, after_each[-1]):
+        files |= {path: last_touch[path] for path in (change.old_path, change.new_path) if path}
+        new = [line for hunk in change.hunks for line in hunk.new]
+        old = [line for hunk in change.hunks for line in hunk.old]
+        if change.new_path and new:
+            backwards = [(number, list(map(_reversed, step))) for number, step in reversed(steps)]
+            added[change.new_path] = _blame(change.new_path, new, backwards, files)
+        if change.old_path and old:
+            removed[change.old_path] = _blame(change.old_path, old, steps, files)
+    return ChangedLines(added, removed, files)
+
+
+def _reversed(change: FileChange) -> FileChange:
+    hunks = tuple(Hunk(hunk.new, hunk.old) for hunk in change.hunks)
+    return FileChange(change.new_path, change.old_path, hunks)
+
+
+def _blame(
+    path: str,
+    lines: Sequence[int],
+    steps: Sequence[tuple[int, Sequence[FileChange]]],
+    files: Mapping[str, int],
+) -> dict[int, int]:
+    """For each line, the first of `steps` that does not keep it."""
+    # git may draw the hunks of the whole otherwise than those of the steps.
+    blame = dict.fromkeys(lines, files[path])
+    now, name = {line: line for line in lines}, path
+    for number, changes in steps:
+        change = next((change for change in changes if change.old_path == name), None)
+        if change is None:
+            continue
+        gone = {line for hunk in change.hunks for line in hunk.old}
+        blame |= {line: number for line, at in now.items() if at in gone}
+        now = {line: change.forward(at).start for line, at in now.items() if at not in gone}
+        if change.new_path is None:
+            break
+        name = change.new_path
+    return blame

@@ -1,0 +1,121 @@
+"""What a stranger's Makefile can and cannot do. It aims only at the test's files and port."""
+
+import socket
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from kpatch_lab.build.programs import compile_program
+from kpatch_lab.build.toolchain import find_toolchain
+from kpatch_lab.core.cache import Cache
+from kpatch_lab.core.errors import KpatchLabError, LabError, SeriesError
+from kpatch_lab.series.model import Series
+from kpatch_lab.workflows.options import Options
+from kpatch_lab.workflows.trust import wants_sandbox
+
+from .support import write
+from .test_build import ARCH, change_answer, compiled, kernels, says
+
+
+def with_script(repo, script):
+    """The series' Kbuild runs `script` in the object folder, and its output goes to the log."""
+    kbuild = (repo.path / "Kbuild").read_text() + "$(info $(shell sh ../script 2>&1))\n"
+    repo.commit("Run a script", {"Kbuild": kbuild, "script": script})
+
+
+def content_of(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_it_sees_no_home_no_secret_and_no_network(repo, tmp_path, monkeypatch):
+    secret = write(tmp_path / "home/token", "hunter2")
+    monkeypatch.setenv("CCACHE_REMOTE_STORAGE", "file:/hunter2|read-only")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        reach = f"bash -c ': >/dev/tcp/127.0.0.1/{server.getsockname()[1]}' && echo connected"
+        with_script(repo, f"echo ran; cat {secret} ~/token; env; {reach}\n")
+        confined = kernels(repo, sandboxed=True).patched.build_log.read_text()
+        free = kernels(repo).patched.build_log.read_text()
+    assert [word in confined for word in ("ran", "hunter2", "connected")] == [True, False, False]
+    assert [word in free for word in ("ran", "hunter2", "connected")] == [True, True, True]
+
+
+def test_it_alters_nothing_that_is_shared(repo, tmp_path):
+    base = kernels(repo, sandboxed=True).base
+    cache = Cache.open().root
+    (tree,) = cache.glob("workspaces/*/linux")
+    shared = (base.folder, tree / ".build", cache / "ccache")
+    before = [content_of(folder) for folder in shared]
+    targets = [base.vmlinux, tree / "kernel/main.c", cache / "ccache/x", tmp_path / "outside"]
+    script = "".join(f"echo spoilt >{target}\n" for target in targets)
+    with_script(repo, script + "echo spoilt >>kernel/main.o\n")
+    change_answer(repo)
+
+    assert says(kernels(repo, sandboxed=True).patched) == "43 slow"
+    assert [content_of(folder) for folder in shared] == before
+    assert "spoilt" not in (tree / "kernel/main.c").read_text()
+    assert not (tmp_path / "outside").exists()
+
+
+def test_the_next_build_goes_on_from_the_bases_objects(repo):
+    assert kernels(repo, sandboxed=True).base
+    change_answer(repo)
+    assert compiled(kernels(repo, sandboxed=True).patched) == {"kernel/answer.o"}
+    repo.git("reset", "-q", "--hard", "v6.12")
+    repo.edit("kernel/speed.c", "slow", "steady")
+    repo.commit("Be steady")
+    other = kernels(repo, sandboxed=True).patched
+    assert (says(other), compiled(other)) == ("42 steady", {"kernel/speed.o"})
+
+
+def test_its_kernel_never_stands_in_for_another_series_with_the_same_tree(repo):
+    change_answer(repo)
+    first = kernels(repo, sandboxed=True).patched
+    repo.git("commit", "-q", "--amend", "-m", "Another series")
+    assert len({first, kernels(repo, sandboxed=True).patched, kernels(repo).patched}) == 3
+
+
+def test_the_lab_follows_none_of_its_links(repo, tmp_path):
+    secret = write(tmp_path / "home/token", "hunter2")
+    with_script(repo, f"mkdir -p usr/include; ln -sf {secret} usr/include/leak.h\n")
+    kernel = kernels(repo, sandboxed=True).patched
+    assert [path.name for path in kernel.headers.iterdir()] == ["toy.h"]
+
+
+def test_a_name_that_it_reports_cannot_lead_out(repo):
+    repo.edit("Makefile", "echo $^ > modules.order", "echo ../../../x.o > modules.order")
+    repo.commit("Name a module elsewhere")
+    with pytest.raises(SeriesError, match="outside its folder"):
+        _ = kernels(repo, "CONFIG_MODULES=y", sandboxed=True).patched
+
+
+def test_a_patch_cannot_put_files_among_the_objects(repo):
+    base = kernels(repo).base
+    repo.commit("Bring an object", {".build/kernel/speed.o": "not compiled"})
+    with pytest.raises(KpatchLabError, match=r"a \.build of its own"):
+        _ = kernels(repo, sandboxed=True).patched
+    assert says(base) == "42 slow"
+    assert next(Path("cache").glob("workspaces/*/linux/.build/kernel/speed.o")).stat().st_size > 100
+
+
+def test_its_headers_include_no_file_of_the_users(tmp_path):
+    secret = write(tmp_path / "home/token.h", "#define TOKEN 0\n")
+    headers = write("include/abi.h", f'#include "{secret}"\n').parent
+    source = write("checks/load.c", "#include <abi.h>\nint main(void) { return TOKEN; }\n")
+    arguments = (Cache.open(), find_toolchain(ARCH), source, (), headers)
+    with pytest.raises(LabError, match="No such file"):
+        compile_program(*arguments, confined_to=[])
+    assert compile_program(*arguments, confined_to=[secret.parent]).is_file()
+
+
+def test_where_bubblewrap_cannot_run_the_user_has_to_say_so(shim):
+    local = Series("local")
+    on_fetched = replace(local, requires=(Series("posted", fetched=True),))
+    assert not wants_sandbox(Options(), [local])
+    assert wants_sandbox(Options(), [on_fetched])
+    assert wants_sandbox(Options(gated=True), [local])
+
+    shim("bwrap", "echo 'bwrap: No permissions to create new namespace' >&2; exit 1")
+    with pytest.raises(LabError, match=r"(?s)No permissions.*--no-sandbox"):
+        wants_sandbox(Options(), [on_fetched])
+    assert not wants_sandbox(Options(no_sandbox=True), [on_fetched])
