@@ -1,0 +1,1 @@
+"""Finds the options that make given code compile, from Makefiles and Kconfig files alone."""

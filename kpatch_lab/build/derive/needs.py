@@ -1,0 +1,139 @@
+"""What a config needs for a file, or some of its lines, to be compiled."""
+
+import glob
+import os
+import re
+from collections.abc import Collection, Iterator
+
+from kpatch_lab.build.config import Options
+from kpatch_lab.build.derive.files import TreeFiles
+from kpatch_lab.build.derive.logic import ALWAYS, NEVER, Condition, all_of, any_of, parse_condition
+from kpatch_lab.build.derive.makefiles import Makefiles
+from kpatch_lab.source.conditionals import Line, read_lines
+
+_PUBLIC_HEADER = re.compile(r"(arch/[^/]+/)?include/.*")
+_OPERAND = re.compile(r"(defined|IS_[A-Z]+)\s*(?:\(\s*(\w+)\s*\)|\s(\w+))|\w+(?:\([^()]*\))?")
+_TESTS = {
+    "defined": "({0}!=n && {0}!=m)",
+    "IS_ENABLED": "({0}!=n)",
+    "IS_BUILTIN": "({0}=y)",
+    "IS_REACHABLE": "({0}=y)",
+    "IS_MODULE": "({0}=m)",
+}
+_MOST_USERS = 30
+_LONGEST_CHAIN = 3  # of files that include each other
+
+
+class Needs:
+    """Of one tree. The search for a file's users ends at one that `config` compiles."""
+
+    def __init__(self, files: TreeFiles, arch: str, config: Options) -> None:
+        self.files, self._arch, self._config = files, arch, config
+        self._makefiles = Makefiles(files, arch)
+        self._objects: dict[str, dict[str, Condition]] = {}
+        self._lines: dict[str, dict[int, Line]] = {}
+
+    def of_file(self, path: str) -> Condition:
+        if _PUBLIC_HEADER.fullmatch(path) and self._is_ours(path):
+            return ALWAYS  # its users could be anywhere
+        return any_of(self.objects(path).values())
+
+    def of_lines(self, path: str, numbers: Collection[int]) -> list[Condition]:
+        """One condition for each #if branch that has code among the lines."""
+        lines = self._read(path)
+        tests = (lines[at].conditions for at in numbers if at in lines and lines[at].is_code)
+        return [all_of([self.of_file(path), _of_tests(it)]) for it in dict.fromkeys(tests)]
+
+    def objects(self, path: str, depth: int = 0) -> dict[str, Condition]:
+        """The objects that `path` can go into, each with the condition for it."""
+        if path not in self._objects:
+            self._objects[path] = {}  # ends a cycle of includes
+            if self._is_ours(path) and not _PUBLIC_HEADER.fullmatch(path):
+                self._objects[path] = self._find_objects(path, depth)
+        return self._objects[path]
+
+    def _is_ours(self, path: str) -> bool:
+        # A few folders of arch/, such as arm/xen, are shared, but are left to their owner.
+        ours = not path.startswith("arch/") or path.startswith(f"arch/{self._arch}/")
+        return ours and self.files.read(path) is not None
+
+    def _find_objects(self, path: str, depth: int) -> dict[str, Condition]:
+        target = None if path.endswith(".h") else _object_of(path)
+        if target and (when := self._makefiles.near(target)) is not NEVER:
+            return {target: when}
+        found: dict[str, Condition] = {}
+        users = self._users(path) if depth < _LONGEST_CHAIN else []
+        for user, number in users[:_MOST_USERS]:
+            included = _of_tests(self._read(user)[number].conditions)
+            for name, when in self.objects(user, depth + 1).items():
+                found[name] = any_of([found.get(name, NEVER), all_of([when, included])])
+                if found[name].holds(self._config):
+                    return found
+        if target and not found and (when := self._makefiles.anywhere(target)) is not NEVER:
+            return {target: when}
+        return found
+
+    def _users(self, path: str) -> list[tuple[str, int]]:
+        """The nearest lines that include `path`, those of compiled files first."""
+        name = re.sub(r"[^\w-]", ".", os.path.basename(path))
+        pattern = rf'^\s*#\s*include\s*["<]([^">]*/)?{name}[">]'
+        for place in _widening(os.path.dirname(path)):
+            users = [
+                (user, number)
+                for user, number, text in self.files.grep(pattern, [f"{place}.[chS]"])
+                if self._leads_to(path, user, re.split('["<>]', text)[1]) and user != path
+            ]
+            if users:
+                return sorted(users, key=lambda it: self._rank(it[0]))
+        return []
+
+    def _leads_to(self, path: str, user: str, written: str) -> bool:
+        beside = os.path.normpath(os.path.join(os.path.dirname(user), written))
+        by_search_path = path.endswith(f"/{written.lstrip('./')}")
+        return beside == path or (by_search_path and self.files.read(beside) is None)
+
+    def _rank(self, path: str) -> int:
+        if path.endswith(".h"):
+            return 2
+        return 0 if self._makefiles.near(_object_of(path)).holds(self._config) else 1
+
+    def _read(self, path: str) -> dict[int, Line]:
+        if path not in self._lines:
+            self._lines[path] = read_lines(self.files.read(path) or "")
+        return self._lines[path]
+
+
+def _object_of(path: str) -> str:
+    return f"{os.path.splitext(path)[0]}.o"
+
+
+def _widening(folder: str) -> Iterator[str]:
+    """Globs for the folder, what is below it, and its parents short of one such as drivers/."""
+    folder = glob.escape(folder)
+    yield os.path.join(folder, "*")
+    if folder:
+        yield f"{folder}/**/*"
+    while "/" in (folder := os.path.dirname(folder)):
+        yield f"{folder}/**/*"
+
+
+def _of_tests(tests: tuple[str, ...]) -> Condition:
+    """The preprocessor's expressions, as a condition on the config."""
+    rewritten = (re.sub(r"(?<![^(])([01])(?![^)])", _truth, it) for it in tests)
+    return all_of(
+        parse_condition(_OPERAND.sub(_in_kconfig, it).replace("==", "=")) for it in rewritten
+    )
+
+
+def _truth(number: re.Match[str]) -> str:
+    return "y" if number[0] == "1" else "n"
+
+
+def _in_kconfig(operand: re.Match[str]) -> str:
+    test, macro = operand[1], operand[2] or operand[3] or operand[0]
+    if not macro.startswith("CONFIG_"):
+        return macro if not test and re.fullmatch(r"\d+|[yn]", macro) else "$"
+    name = macro.removeprefix("CONFIG_")
+    if test == "defined" and name.endswith("_MODULE"):
+        return f"({name}=y || {name.removesuffix('_MODULE')}=m)"
+    return _TESTS.get(test, "$").format(name) if test else name

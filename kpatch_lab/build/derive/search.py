@@ -1,0 +1,117 @@
+"""The solver's proposals, tried on the tree's own kconfig until they stand."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from kpatch_lab.build.config import Options
+from kpatch_lab.build.derive.dependencies import Symbol, read_symbols
+from kpatch_lab.build.derive.files import TreeFiles
+from kpatch_lab.build.derive.logic import NEVER, Condition
+from kpatch_lab.build.derive.solver import Solver, Step
+
+_MOST_ROUNDS = 4
+Resolve = Callable[[Options], Sequence[Options]]  # for some wishes, each problem's full config
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Goals on one tree, the most important first."""
+
+    files: TreeFiles
+    arch: str
+    config: Options
+    goals: Sequence[Condition]
+    code: Sequence[Condition]  # those of the goals that bring in changed lines
+
+    @cached_property
+    def symbols(self) -> Mapping[str, Symbol]:
+        return read_symbols(self.files, self.arch)
+
+    def is_open(self, config: Options) -> bool:
+        return any(goal is not NEVER and not goal.holds(config) for goal in self.goals)
+
+    def compiles_code(self, changes: Options) -> bool:
+        config = {**self.config, **changes}
+        return any(goal.holds(config) for goal in self.code)
+
+
+def find_options(
+    problems: Sequence[Problem], fixed: Collection[str], resolve: Resolve
+) -> dict[str, str]:
+    """Options that meet as many goals as can be met, and leave those in `fixed` as they are."""
+    refused: set[str] = set()
+    best: dict[str, str] = {}
+    for _ in range(_MOST_ROUNDS):
+        steps = list(_proposed(problems, {*fixed, *refused}))
+        wishes = {name: value for _, _, step in steps for name, value in step.chosen.items()}
+        if not wishes:
+            break
+        configs = resolve(wishes)
+        if _disturbs(problems, configs, fixed):
+            refused.add(list(wishes)[-1])
+            continue
+        failed = [(at, step) for at, goal, step in steps if not goal.holds(configs[at])]
+        best = wishes if len(failed) < len(steps) else best
+        if not failed:
+            break
+        for at, step in failed:
+            lost = [it for it, value in step.values.items() if configs[at].get(it, "n") != value]
+            refused.add((lost or list(step.values))[0])
+    return best
+
+
+def without_defaults(
+    problems: Sequence[Problem], fixed: Collection[str], resolve: Resolve, wishes: Options
+) -> dict[str, str]:
+    """`wishes`, with the options turned off that they would bring along by default alone."""
+    configs = resolve(wishes)
+    unasked = {
+        name: "n"
+        for problem, config in zip(problems, configs, strict=True)
+        for name, value in config.items()
+        if value in ("y", "m") and name not in problem.config and name not in {*wishes, *fixed}
+        if (symbol := problem.symbols.get(name)) and not symbol.rivals
+        if symbol.visible.holds(config) and not symbol.selected.holds(config)
+    }
+    if not unasked:
+        return dict(wishes)
+    leaner = resolve(unasked | dict(wishes))
+    loses_a_goal = any(
+        goal.holds(config) and not goal.holds(lean)
+        for problem, config, lean in zip(problems, configs, leaner, strict=True)
+        for goal in problem.goals
+    )
+    harms = loses_a_goal or _disturbs(problems, leaner, fixed)
+    return dict(wishes) if harms else unasked | dict(wishes)
+
+
+def _proposed(
+    problems: Sequence[Problem], fixed: Collection[str]
+) -> Iterator[tuple[int, Condition, Step]]:
+    """An option is turned off only where nothing at all would be compiled otherwise."""
+    settled: dict[str, str] = {}
+    for at, problem in enumerate(problems):
+        if not problem.is_open(config := {**problem.config, **settled}):
+            continue
+        solver = Solver(problem.symbols, config, {*fixed, *settled})
+        for earlier in problems[:at]:
+            for goal in earlier.goals:
+                solver.keep(goal)
+        for may_turn_off in (False, True):
+            if may_turn_off and any(it.compiles_code(settled) for it in problems):
+                break
+            for goal in problem.goals:
+                if (step := solver.meet(goal, may_turn_off)) and step.values:
+                    settled |= step.values
+                    yield at, goal, step
+
+
+def _disturbs(
+    problems: Sequence[Problem], configs: Sequence[Options], fixed: Collection[str]
+) -> bool:
+    return any(
+        problem.config.get(name, "n") != config.get(name, "n")
+        for problem, config in zip(problems, configs, strict=True)
+        for name in fixed
+    )

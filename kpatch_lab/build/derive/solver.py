@@ -1,0 +1,146 @@
+"""Finds a small set of options under which conditions hold. kconfig has the last word."""
+
+from collections import ChainMap, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from kpatch_lab.build.config import Options
+from kpatch_lab.build.derive.dependencies import Symbol
+from kpatch_lab.build.derive.logic import LEVELS, Condition, any_of, negated
+
+# An option that follows from another costs 1. A module's code is not traced, so it is dear.
+_COSTS = {"y": 3, "m": 100, "n": 30}
+_LIMITS = (6, 12, 24, 48, 100, 10_000)
+_MOST_STEPS = 20_000
+_DEEPEST = 14
+
+
+@dataclass(frozen=True)
+class Step:
+    """What one goal takes. Each option comes after those that it depends on."""
+
+    chosen: dict[str, str] = field(default_factory=dict)  # what has to be asked for
+    values: dict[str, str] = field(default_factory=dict)  # those, and what should follow
+    cost: int = 0
+
+
+class Solver:
+    """Takes goals one by one. None may undo an earlier one, or change a `fixed` option."""
+
+    def __init__(self, symbols: Mapping[str, Symbol], config: Options, fixed: Collection[str]):
+        self._symbols, self._given, self._fixed = symbols, config, fixed
+        self.config = dict(config)
+        self._guards: dict[str, list[Condition]] = defaultdict(list)
+        self._steps, self._may_turn_off = 0, False
+        self._keep_settable(fixed)
+
+    def meet(self, goal: Condition, may_turn_off: bool = False) -> Step | None:
+        self._may_turn_off, step = may_turn_off, None
+        # Some options have hundreds of selectors, so cheap answers are looked for first.
+        for limit in _LIMITS:
+            self._steps = 0
+            if step := self._raise(goal, 1, Step(), limit, ()):
+                break
+        if step is None or not goal.holds(self._under(step)):
+            return None
+        self.config |= step.values
+        self.keep(goal)
+        self._keep_settable(step.chosen)
+        return step
+
+    def keep(self, condition: Condition) -> None:
+        if condition.holds(self.config):
+            for name in set(condition.options()):
+                self._guards[name].append(condition)
+
+    def _keep_settable(self, names: Iterable[str]) -> None:
+        for name in names:
+            if (symbol := self._symbols.get(name)) and self.config.get(name, "n") != "n":
+                self.keep(any_of([symbol.visible, symbol.by_default, symbol.selected]))
+
+    def _under(self, step: Step) -> Options:
+        return ChainMap(step.values, self.config) if step.values else self.config
+
+    def _raise(
+        self, goal: Condition, level: int, step: Step, limit: int, path: tuple[str, ...]
+    ) -> Step | None:
+        """`step`, extended so that `goal` reaches `level`, at a cost below `limit`."""
+        self._steps += 1
+        if step.cost >= limit or self._steps > _MOST_STEPS:
+            return None
+        if goal.level(self._under(step)) >= level:
+            return step
+        if goal.operator == "&&":
+            for part in goal.operands:
+                if not (further := self._raise(part, level, step, limit, path)):
+                    return None
+                step = further
+            return step
+        best = None
+        if goal.operator == "||":
+            # The shortest first: a cheap answer cuts the search of the others short.
+            for part in sorted(goal.operands, key=lambda it: it.size):
+                best = self._raise(part, level, step, best.cost if best else limit, path) or best
+            return best
+        for name, value in self._ways(goal, level, step):
+            best = self._set(name, value, step, best.cost if best else limit, path) or best
+        return best
+
+    def _ways(self, goal: Condition, level: int, step: Step) -> Iterator[tuple[str, str]]:
+        """The changes of one option that settle a plain test."""
+        config = self._under(step)
+        now = {name: config.get(name, "n") for name in goal.options()}
+        for name in now:
+            yield from ((name, it) for it in "ymn" if goal.level(now | {name: it}) >= level)
+
+    def _set(
+        self, name: str, value: str, step: Step, limit: int, path: tuple[str, ...]
+    ) -> Step | None:
+        symbol, now = self._symbols.get(name), self._under(step).get(name, "n")
+        if not symbol or name in self._fixed or name in path or len(path) > _DEEPEST:
+            return None
+        if not (symbol.is_switch or symbol.rivals) or (value == "m" and symbol.type != "tristate"):
+            return None
+        path = (*path, name)
+        if LEVELS[value] < LEVELS.get(now, 0):
+            return self._lower(name, value, step, limit, path)
+        level = LEVELS[value] if symbol.type == "tristate" else 1
+        asked = self._raise(symbol.visible, level, self._charged(step, value), limit, path)
+        if asked and (value == "y" or self.config.get("MODULES") == "y"):
+            return self._assign(replace(asked, chosen=asked.chosen | {name: value}), name, value)
+        # A default that applies already, and left the option off, tests the toolchain.
+        spent = symbol.by_default.holds(self._given)
+        indirect = symbol.selected if spent else any_of([symbol.by_default, symbol.selected])
+        found = self._raise(indirect, level, replace(step, cost=step.cost + 1), limit, path)
+        return found and self._assign(found, name, value)
+
+    def _lower(
+        self, name: str, value: str, step: Step, limit: int, path: tuple[str, ...]
+    ) -> Step | None:
+        symbol = self._symbols[name]
+        if not self._may_turn_off or symbol.rivals or not symbol.visible.holds(self._under(step)):
+            return None
+        free = self._raise(negated(symbol.selected), 2, self._charged(step, "n"), limit, path)
+        return free and self._assign(replace(free, chosen=free.chosen | {name: value}), name, value)
+
+    def _charged(self, step: Step, value: str) -> Step:
+        return replace(step, cost=step.cost + _COSTS[value])
+
+    def _assign(self, step: Step, name: str, value: str) -> Step | None:
+        """With what it displaces and what it selects."""
+        values = dict(step.values)
+        config = ChainMap(values, self.config)
+        changes = [(it, "n") for it in self._symbols[name].rivals if config.get(it, "n") != "n"]
+        changes.append((name, value))
+        for changed, new in changes:
+            if changed in self._fixed:
+                return None
+            values[changed] = new
+            for other, test in self._symbols[changed].selects if new != "n" else ():
+                symbol = self._symbols.get(other)
+                is_off = config.get(other, "n") == "n" and other not in dict(changes)
+                if symbol and is_off and test.holds(config):
+                    changes.append((other, new if symbol.type == "tristate" else "y"))
+        if not all(it.holds(config) for changed, _ in changes for it in self._guards[changed]):
+            return None
+        return Step(step.chosen, values, step.cost + len(changes) - 1)
