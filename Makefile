@@ -41,4 +41,7 @@ validate: setup-all
 	$(BIN)/kpatch-lab run patches/arch-pebs-buffer --mutants
 	$(BIN)/kpatch-lab run patches/branch-snapshot --mutants
 	$(BIN)/kpatch-lab run patches/s390-backchain --mutants
+	for series in fault-events pebs-iregs arch-pebs-buffer branch-snapshot s390-backchain; do \
+		$(BIN)/kpatch-lab gate patches/$$series || exit; \
+	done
 	$(BIN)/pytest tests/slow/test_architectures.py -k 'exec or inspect'

@@ -124,6 +124,12 @@ class GitStore:
     def read(self, source: Source, path: str) -> bytes:
         return call_git_for_bytes(self.command(), ["cat-file", "blob", f"{source.tree}:{path}"])
 
+    def has_file(self, source: Source, path: str) -> bool:
+        try:
+            return self.git("cat-file", "-t", f"{source.tree}:{path}") == "blob"
+        except GitError:
+            return False
+
     def extract(self, source: Source, paths: Iterable[str], into: Path) -> None:
         """Write those of `paths` that `source` has below `into`."""
         into.mkdir(parents=True, exist_ok=True)

@@ -119,8 +119,9 @@ class _Walk:
                 self.builder.keep(workspace, source, config, first + built.log)
             self.seen[number] += read_diagnostics(first)
             self.seen[number] += [it for it in read_diagnostics(built.log) if it.file is None]
-            # Those whose flags the patch changed, and those of the boot loader.
-            rest = compiled_objects(built.log) - compiled_objects(first) - {_AT_EVERY_LINK}
+            # Those whose flags the patch changed, the boot loader's, and any that was cut off.
+            rest = compiled_objects(built.log) - (compiled_objects(first) - failed)
+            rest.discard(_AT_EVERY_LINK)
             if rest := {name for name in rest if self.wanted and _has_source(workspace, name)}:
                 again = extra_warnings.compile_again(workspace, rest, bool(self.sparse))
                 self.seen[number] += read_diagnostics(again)

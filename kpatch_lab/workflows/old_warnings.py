@@ -29,6 +29,7 @@ class OldWarnings:
         self._trees = trees
         self._config = config
         self._sparse = sparse
+        self._compiled = base.compiled_files
         self._objects = {
             f"{name[:-2]}.o" for name in base.compiled_files if name[-2:] in (".c", ".S")
         }
@@ -80,20 +81,23 @@ class OldWarnings:
             left = unmatched(store, beneath, self._known, source, diagnostics)
             for earlier, charged in new.items():
                 left = unmatched(store, after_each[earlier - 1], charged, source, left)
-            if any(map(_in_a_host_program, left)):
+            if any(map(self._cannot_be_asked, left)):
                 added = changed_lines(store, beneath, after_each[:number]).added
                 left = [
                     it
                     for it in left
-                    if not _in_a_host_program(it) or it.line in added.get(it.file or "", ())
+                    if not self._cannot_be_asked(it) or it.line in added.get(it.file or "", ())
                 ]
             new[number] = left
         return new
 
-
-def _in_a_host_program(diagnostic: Diagnostic) -> bool:
-    """These cannot be compiled one by one, so only the series' own lines count in them."""
-    return bool({"scripts", "tools"}.intersection((diagnostic.file or "").split("/")))
+    def _cannot_be_asked(self, diagnostic: Diagnostic) -> bool:
+        """In host programs, and in old files that the series enables, only its own lines count."""
+        path = diagnostic.file or ""
+        if {"scripts", "tools"}.intersection(path.split("/")):
+            return True
+        only_now = path.endswith(".c") and path not in self._compiled
+        return only_now and self._trees.store.has_file(self._trees.beneath, path)
 
 
 def _all(by_patch: ByPatch) -> list[Diagnostic]:

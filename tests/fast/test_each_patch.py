@@ -92,6 +92,14 @@ def test_a_new_user_of_a_header_is_not_charged_with_its_old_warning(repo):
     assert charged(repo, "HEAD~")[0] == []
 
 
+def test_enabling_an_old_file_is_not_charged_with_its_warnings(repo):
+    append(repo, "drivers/extra-dev.c", UNUSED.format("one", "idle"))
+    repo.edit("Kbuild", "$(CONFIG_EXTRA)", "y")
+    append(repo, "drivers/extra-dev.c", UNUSED.format("two", "lazy"))
+    (finding,) = charged(repo, "HEAD~")[1].findings
+    assert "'lazy'" in finding.message
+
+
 def test_sparse_is_matched_in_the_same_way(repo):
     append(repo, "kernel/speed.c", "static void *old = 0;\nvoid **p = &old;\n")
     append(
