@@ -9,6 +9,7 @@ import click
 
 from kpatch_lab.cli.common import F, exit_statuses
 from kpatch_lab.cli.inputs import input_options, parse_inputs
+from kpatch_lab.cli.report import answering_b4, format_option, mail_from_b4
 
 _VERDICT_OPTIONS = (
     click.option(
@@ -35,6 +36,7 @@ _VERDICT_OPTIONS = (
     click.option(
         "--json", "as_json", is_flag=True, help="Print only result.json on standard output."
     ),
+    format_option,
 )
 
 
@@ -65,6 +67,7 @@ def run(**given: Any) -> None:
 @click.command()
 @_verdict_options
 @click.option("--boot-each", is_flag=True, help="Also boot the kernel of each patch.")
+@click.option("--b4", is_flag=True, help="Be b4's checker: test the series of the mail on stdin.")
 def gate(**given: Any) -> None:
     """As `run`, in a sandbox, with a build of each patch and a static review.
 
@@ -74,23 +77,38 @@ def gate(**given: Any) -> None:
 
 
 def _judge(given: dict[str, Any]) -> None:
-    with exit_statuses():
+    for_b4, as_json = given.get("b4", False), given["as_json"]
+    form = "b4" if for_b4 else given["form"]
+    if (as_json and form) or given["form"] not in (None, form):
+        raise click.UsageError("Standard output takes only one of --json, --format and --b4.")
+    form = None if form == "text" else form
+    with exit_statuses(), answering_b4(form == "b4", given["arch"]):
         from rich.console import Console
 
         from kpatch_lab.cli.progress import showing_progress
+        from kpatch_lab.report.formats import rendered
         from kpatch_lab.report.terminal import render
+        from kpatch_lab.workflows.b4_checker import named_by_mail
         from kpatch_lab.workflows.output import forget_result
+        from kpatch_lab.workflows.reports import forget_page, leave_page
         from kpatch_lab.workflows.validate import RunOptions, validate
 
         forget_result(given["out"])
+        forget_page(given["out"])
         choices = RunOptions(
             **{it.name: given[it.name] for it in fields(RunOptions) if it.name in given}
         )
+        inputs, options = parse_inputs(given["series"], given)
+        if for_b4:
+            inputs = named_by_mail(mail_from_b4(), inputs)
         with showing_progress():
-            result, folder = validate(*parse_inputs(given["series"], given), choices)
-        console = Console(stderr=given["as_json"], soft_wrap=True)
+            result, folder = validate(inputs, options, choices)
+        if options.gated:
+            leave_page(result, folder)
+        console = Console(stderr=as_json or bool(form), soft_wrap=True)
         console.file.reconfigure(errors="backslashreplace")  # type: ignore[attr-defined]
         console.print("", render(result, folder), sep="\n")
-        if given["as_json"]:
-            click.echo(result.to_json().encode(), nl=False)
+        if as_json or form:
+            text = rendered(result, form, folder) if form else result.to_json()
+            click.echo(text.encode(), nl=False)
     sys.exit(result.verdict.exit_status)

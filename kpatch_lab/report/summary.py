@@ -1,6 +1,26 @@
 """What every form of a report says next to the verdict."""
 
+import re
+from collections import Counter
+
 from kpatch_lab.verdict.result import Result
+
+_DIAGNOSTIC = re.compile(r"\S+:\d+: (?:warning|error): (.+)")
+
+
+def heading(result: Result) -> str:
+    series, base = result.series, result.base.actual
+    revision = f" (v{series.revision})" if series.revision != 1 else ""
+    return series.title + revision + (f", on Linux {base}" if base else "")
+
+
+def verdict_line(result: Result) -> str:
+    return f"{result.verdict}{tally(result)}{qualifications(result)}"
+
+
+def tally(result: Result) -> str:
+    counts = Counter(check.outcome for check in result.checks)
+    return f" ({', '.join(f'{n} {outcome}' for outcome, n in counts.items())})" if counts else ""
 
 
 def qualifications(result: Result) -> str:
@@ -19,3 +39,26 @@ def qualifications(result: Result) -> str:
         levels = ", ".join(f"{kind} = {level}" for kind, level in result.policy.items())
         said.append(f"under a policy of {levels}")
     return "".join(f", {part}" for part in said)
+
+
+def caveat(result: Result) -> str:
+    ids = [check.id for check in result.checks]
+    if ids and all(name.startswith("built-in::") for name in ids):
+        return "Only the built-in checks ran, so nothing more was shown."
+    return ""
+
+
+def architectures(result: Result) -> list[str]:
+    named = [it.arch for it in result.kernels] + [it.arch for it in result.checks]
+    return list(dict.fromkeys([*named, *(it.arch for it in result.findings if it.arch)]))
+
+
+def split_message(message: str) -> tuple[str, str]:
+    """Its first line and the rest, less a compiler's line that only says the first again."""
+    first, *rest = message.strip("\n").split("\n")
+    new = [it for it in rest if not ((said := _DIAGNOSTIC.match(it)) and said[1] in first)]
+    return first, "\n".join(new).strip("\n")
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"

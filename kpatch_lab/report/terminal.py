@@ -1,88 +1,99 @@
-"""A result for the terminal: the base/patched table, then the verdict and its first cause."""
+"""A result for the terminal: the base/patched table, the findings, then cause and verdict."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rich.text import Text
 
-from kpatch_lab.report.summary import qualifications
-from kpatch_lab.report.text import printable
-from kpatch_lab.verdict.decide import check_verdict, telling_side
-from kpatch_lab.verdict.observation import Evidence, Status
-from kpatch_lab.verdict.result import CheckResult, MutantOutcome, Outcome, Result, Side, Verdict
+from kpatch_lab.report import outline, summary
+from kpatch_lab.report.escaping import one_line, plain
+from kpatch_lab.report.states import State, check_state
+from kpatch_lab.report.structs import struct_line
+from kpatch_lab.verdict.result import CheckResult, MutantOutcome, Result
 
-_STYLES = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INCONCLUSIVE: "yellow"}
+_STYLES = {
+    State.PASS: "green",
+    State.FAIL: "red",
+    State.INCONCLUSIVE: "yellow",
+    State.WARN: "yellow",
+    State.SKIP: "dim",
+}
 
 
-def render(result: Result, folder: Path) -> Text:
-    base = result.base.actual
-    heading = _text(result.series.title + (f", on Linux {base}" if base else ""), "bold")
-    summary = _text(f"Verdict: {result.verdict}", f"bold {_STYLES[result.verdict]}")
-    if result.checks:
-        counts = Counter(check.outcome for check in result.checks)
-        summary.append(f" ({', '.join(f'{n} {outcome}' for outcome, n in counts.items())})")
-    summary.append(_text(qualifications(result)))
+def render(result: Result, folder: Path | None) -> Text:
+    verdict = _line(f"Verdict: {result.verdict}", f"bold {_STYLES[State(result.verdict)]}")
+    verdict.append(summary.tally(result) + one_line(summary.qualifications(result), None))
+    checks, folds = outline.folded_checks(result)
+    table = _aligned(list(_check_rows(result, checks)))
+    cause = "\n".join(summary.split_message(result.cause)).strip("\n")
     blocks = [
-        [heading],
-        _aligned(list(_check_rows(result.checks))),
+        [_line(summary.heading(result), "bold")],
+        table + [_line(fold.label, _STYLES[fold.state]) for fold in folds],
         _aligned(list(_mutant_rows(result))),
-        [_text(line) for line in _remarks(result)],
-        [_text(result.cause)] if result.cause else [],
-        [summary, _text(f"Logs, configs and result.json: {folder}")],
+        list(_remarks(result, checks)),
+        *(list(_findings(result, group)) for group in outline.finding_groups(result)),
+        list(_structs(result)),
+        [Text(plain(cause))] if cause else [],
+        [verdict, *([Text(plain(f"Logs, configs and result.json: {folder}"))] if folder else [])],
     ]
     return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
 
 
-def _check_rows(checks: Sequence[CheckResult]) -> Iterator[list[Text]]:
+def _check_rows(result: Result, checks: Sequence[CheckResult]) -> Iterator[list[Text]]:
     """A row for each check, with columns for each architecture."""
     architectures = list(dict.fromkeys(check.arch for check in checks))
-    by_place = {(check.id, check.arch): check for check in checks}
+    by_place = {(check.id, check.arch): check for check in result.checks}
     ids = list(dict.fromkeys(check.id for check in checks))
-    one_file = len({check_id.partition("::")[0] for check_id in ids}) == 1
+    one_file = len({check.id.partition("::")[0] for check in result.checks}) == 1
     if ids:
         titles = [title for arch in architectures for title in ("base", "patched", arch)]
-        yield [_text(title, "bold") for title in ("check", *titles)]
+        yield [_line(title, "bold") for title in ("check", *titles)]
     for check_id in ids:
-        row = [_text(check_id.partition("::")[2] if one_file else check_id)]
+        row = [_line(check_id.split("::", 1)[-1] if one_file else check_id)]
         for arch in architectures:
             check = by_place.get((check_id, arch))
-            row += _cells(check) if check else [_text("-")] * 3
+            row += _cells(result, check) if check else [_line("-")] * 3
         yield row
 
 
-def _cells(check: CheckResult) -> list[Text]:
-    style = "dim" if check.outcome is Outcome.SKIPPED else _STYLES[check_verdict(check)]
-    modelled = " (modelled)" if check.evidence is Evidence.MODELLED else ""
-    return [_side(check.base), _side(check.patched), _text(f"{check.outcome}{modelled}", style)]
-
-
-def _side(side: Side) -> Text:
-    count = side.failures if side.status is Status.FAILED else side.runs
-    return _text(f"{side.status} {count}/{side.runs}" if side.runs > 1 else str(side.status))
+def _cells(result: Result, check: CheckResult) -> list[Text]:
+    sides = [_line(outline.side_text(side)) for side in (check.base, check.patched)]
+    return [*sides, _line(outline.outcome_text(check), _STYLES[check_state(result, check)])]
 
 
 def _mutant_rows(result: Result) -> Iterator[list[Text]]:
     if result.mutants:
-        yield [_text(title, "bold") for title in ("mutant", "outcome", "by")]
+        yield [_line(title, "bold") for title in ("mutant", "outcome", "by")]
     for mutant in result.mutants:
         style = "green" if mutant.outcome is MutantOutcome.CAUGHT else "red"
-        names = [check_id.partition("::")[2] for check_id in mutant.caught_by]
-        more = f" and {len(names) - 1} more" if len(names) > 1 else ""
-        by = names[0] + more if names else mutant.message.partition("\n")[0]
-        yield [_text(mutant.name), _text(str(mutant.outcome), style), _text(by)]
+        yield [_line(mutant.name), _line(mutant.outcome, style), _line(outline.catchers(mutant))]
 
 
-def _remarks(result: Result) -> Iterator[str]:
-    for check in result.checks:
-        message = telling_side(check)[1].message
-        if message and check.outcome is not Outcome.FIXED:
-            yield f"{check.outcome}: {check.id}: {message[:200]}"
-    for finding in result.findings:
-        if finding.message != result.cause:
-            yield f"{finding.severity}: {finding.kind}: " + finding.message.partition("\n")[0]
-    if any(check.id.startswith("built-in::") for check in result.checks):
-        yield "Only the built-in checks ran, so nothing more was shown. --checks adds your own."
+def _remarks(result: Result, checks: Sequence[CheckResult]) -> Iterator[Text]:
+    for check in checks:
+        if message := outline.remark(result, check):
+            yield _line(f"{check.outcome}: {check.id}: {message}")
+    if caveat := summary.caveat(result):
+        yield _line(f"{caveat} --checks adds your own.")
+
+
+def _findings(result: Result, group: outline.Group) -> Iterator[Text]:
+    yield _line(group.title, "bold")
+    for finding in group.findings:
+        said = _line(f"{finding.kind}: {outline.finding_text(result, finding)[0]}")
+        level = _line(f"{finding.severity}:", _STYLES[State(finding.severity)])
+        yield Text.assemble("  ", level, " ", said)
+    if group.rest:
+        yield Text.assemble("  ", _line(f"and {group.rest}", "dim"))
+
+
+def _structs(result: Result) -> Iterator[Text]:
+    if result.structs:
+        yield _line("Structs", "bold")
+    for change in result.structs:
+        yield Text.assemble("  ", _line(struct_line(change)))
+        for detail in outline.excerpt("\n".join(change.details), 5):
+            yield Text.assemble("    ", _line(detail, "dim"))
 
 
 def _aligned(rows: list[list[Text]]) -> list[Text]:
@@ -98,5 +109,5 @@ def _aligned(rows: list[list[Text]]) -> list[Text]:
     return lines
 
 
-def _text(text: str, style: str = "") -> Text:
-    return Text(printable(text), style)
+def _line(text: str, style: str = "") -> Text:
+    return Text(one_line(text), style)

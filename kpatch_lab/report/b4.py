@@ -1,0 +1,35 @@
+"""A result as the answer of a checker to b4."""
+
+from collections.abc import Sequence
+
+from kpatch_lab.report import mail, summary
+from kpatch_lab.report.escaping import as_json, one_line, plain
+from kpatch_lab.report.states import State, check_state
+from kpatch_lab.verdict.result import Result, Verdict
+
+
+def render(result: Result) -> str:
+    """b4 knows only pass, warn and fail. Its warn lets a series through, so inconclusive fails."""
+    warnings = len(result.findings) + sum(
+        check_state(result, check) is State.WARN for check in result.checks
+    )
+    if result.verdict is not Verdict.PASS:
+        status, why = "fail", f": {summary.split_message(result.cause)[0]}"
+    elif warnings:
+        status, why = "warn", f", with {summary.counted(warnings, 'warning')}"
+    else:
+        status, why = "pass", ""
+    line = one_line(summary.verdict_line(result), None) + one_line(why)
+    return _answer(summary.architectures(result), status, line, mail.body(result))
+
+
+def refusal(message: str, architectures: Sequence[str]) -> str:
+    """The answer where there is no result."""
+    line = one_line(f"not tested: {summary.split_message(message)[0]}")
+    return _answer(architectures, "fail", line, plain(message))
+
+
+def _answer(architectures: Sequence[str], status: str, line: str, details: str) -> str:
+    # b4 keeps one answer for each tool, so one architecture's must not replace another's.
+    tool = one_line("-".join(["kpatch-lab", *architectures]))
+    return as_json([{"tool": tool, "status": status, "summary": line, "details": details}])

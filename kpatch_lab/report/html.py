@@ -1,0 +1,108 @@
+"""A result as one page that needs no script and no other file."""
+
+import base64
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+
+from kpatch_lab.core.policy import Policy
+from kpatch_lab.report import outline, structs, summary
+from kpatch_lab.report.escaping import finished_markup
+from kpatch_lab.report.logs import read_logs
+from kpatch_lab.report.states import check_state, findings_of, patch_states
+from kpatch_lab.report.text import duration
+from kpatch_lab.verdict.result import DiffLine, FileDiff, Result
+
+SIGNATURE = '<meta name="generator" content="kpatch_lab">'
+
+_WEB_LINK = re.compile(r"https?://[!-~]+", re.I | re.A)
+_MOST_OPEN_LINES = 400
+
+
+@dataclass(frozen=True)
+class _Row:
+    line: DiffLine
+    change: str  # added, removed or context
+    mark: str
+    after_gap: bool
+
+
+@dataclass(frozen=True)
+class _File:
+    name: str
+    rows: list[_Row]
+    counts: Counter[str]  # of each change and each mark
+    omitted: bool
+    is_open: bool
+
+
+def render(result: Result, folder: Path | None = None) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.tests["web_link"] = _WEB_LINK.fullmatch
+    environment.filters["duration"] = duration
+    environment.globals |= {"outline": outline, "structs": structs, "summary": summary}
+    style = (files(__package__) / "templates" / "page.css").read_text(encoding="utf-8")
+    logs, unread_logs = read_logs(result, folder)
+    page = environment.get_template("page.html.j2").render(
+        result=result,
+        signature=SIGNATURE,
+        style=style,
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        check_state=check_state,
+        patches=patch_states(result),
+        uncharged=findings_of(result, None),
+        kinds=_kinds(result),
+        groups=list(outline.finding_groups(result, whole=True)),
+        files=list(_files(result)),
+        logs=logs,
+        unread_logs=unread_logs,
+    )
+    return finished_markup(page)
+
+
+def _kinds(result: Result) -> list[str]:
+    """A gate's table also has the kinds of which it found nothing."""
+    sought = list(Policy().model_dump(by_alias=True)) if result.command == "gate" else []
+    return list(dict.fromkeys([*sought, *(finding.kind for finding in result.findings)]))
+
+
+def _files(result: Result) -> Iterator[_File]:
+    room = _MOST_OPEN_LINES
+    for file in result.diff:
+        rows = list(_rows(file))
+        counts = Counter(word for row in rows for word in (row.change, row.mark))
+        is_open = len(rows) <= room
+        room -= len(rows) if is_open else 0
+        name = " → ".join(dict.fromkeys(filter(None, (file.old_path, file.new_path))))
+        fate = " (new)" if not file.old_path else " (deleted)" if not file.new_path else ""
+        yield _File(name + fate, rows, counts, file.omitted, is_open)
+
+
+def _rows(file: FileDiff) -> Iterator[_Row]:
+    old = new = 0
+    for line in file.lines:
+        change = "added" if line.old is None else "removed" if line.new is None else "context"
+        jumps = (line.old or 0) > old + 1 or (line.new or 0) > new + 1
+        yield _Row(line, change, _mark(line), jumps and bool(old or new))
+        old, new = line.old or old, line.new or new
+
+
+def _mark(line: DiffLine) -> str:
+    if line.compiled is False:
+        return "not compiled"
+    if line.executed is not None:
+        return "ran" if line.executed else "never ran"
+    return "compiled" if line.compiled else ""

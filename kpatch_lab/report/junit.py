@@ -1,0 +1,93 @@
+"""A result as JUnit XML. The verdict is a case of its own, so a run without checks fails too."""
+
+from collections import Counter
+from collections.abc import Iterator
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from kpatch_lab.report import outline, summary
+from kpatch_lab.report.escaping import finished_markup, legible, one_line
+from kpatch_lab.report.states import State, check_state
+from kpatch_lab.verdict.decide import telling_side
+from kpatch_lab.verdict.result import MutantOutcome, Result
+
+# JUnit has no warning, and one must neither fail the job nor count as a pass.
+_TAGS = {
+    State.FAIL: "failure",
+    State.INCONCLUSIVE: "error",
+    State.WARN: "skipped",
+    State.SKIP: "skipped",
+}
+
+
+def render(result: Result) -> str:
+    root = Element("testsuites", name=one_line(summary.heading(result)))
+    suites = {
+        "verdict": [_verdict(result)],
+        "findings": list(_findings(result)),
+        "checks": list(_checks(result)),
+        "mutants": list(_mutants(result)),
+    }
+    for name, cases in suites.items():
+        if cases:
+            _name_apart(cases)
+            SubElement(root, "testsuite", _counts(cases), name=name).extend(cases)
+    root.attrib |= _counts(list(root.iter("testcase")))
+    ElementTree.indent(root)
+    document = finished_markup(ElementTree.tostring(root, encoding="unicode"))
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{document}\n'
+
+
+def _verdict(result: Result) -> Element:
+    name = f"verdict{summary.qualifications(result)}"
+    message = f"{result.verdict}: {summary.split_message(result.cause)[0]}"
+    return _case("kpatch_lab", name, State(result.verdict), message, result.cause)
+
+
+def _findings(result: Result) -> Iterator[Element]:
+    for it in result.findings:
+        owner = f"patch-{it.patch}" if it.patch else "series"
+        name = " ".join(filter(None, (it.kind, outline.place(it), it.arch)))
+        message = f"{it.severity}: {summary.split_message(it.message)[0]}"
+        yield _case(f"findings.{owner}", name, State(it.severity), message, it.message)
+
+
+def _checks(result: Result) -> Iterator[Element]:
+    for check in result.checks:
+        file, _, name = check.id.partition("::")
+        kernel, side = telling_side(check)
+        base, patched = map(outline.side_text, (check.base, check.patched))
+        message = f"{outline.outcome_text(check)}: base {base}, patched {patched}"
+        text = f"On the {kernel} kernel: {side.message}\n{side.detail}" if side.message else ""
+        state = check_state(result, check)
+        case = _case(f"{check.arch}.{file}", name or file, state, message, text)
+        case.set("time", f"{check.base.seconds + check.patched.seconds:.3f}")
+        yield case
+
+
+def _mutants(result: Result) -> Iterator[Element]:
+    for it in result.mutants:
+        state = State.PASS if it.outcome is MutantOutcome.CAUGHT else State.FAIL
+        yield _case(f"{it.arch}.mutants", it.name, state, it.outcome, it.message)
+
+
+def _case(group: str, name: str, state: State, message: str, text: str) -> Element:
+    case = Element("testcase", classname=one_line(group), name=one_line(name, None))
+    if state is not State.PASS:
+        SubElement(case, _TAGS[state], message=one_line(message)).text = legible(text)
+    return case
+
+
+def _name_apart(cases: list[Element]) -> None:
+    """GitLab keeps only one case of a name."""
+    seen = Counter[tuple[str, str]]()
+    for case in cases:
+        seen[key := (case.attrib["classname"], case.attrib["name"])] += 1
+        if seen[key] > 1:
+            case.set("name", f"{key[1]} ({seen[key]})")
+
+
+def _counts(cases: list[Element]) -> dict[str, str]:
+    tags = Counter(child.tag for case in cases for child in case)
+    counts = {"failures": tags["failure"], "errors": tags["error"], "skipped": tags["skipped"]}
+    return {name: str(count) for name, count in ({"tests": len(cases)} | counts).items()}

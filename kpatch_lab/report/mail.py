@@ -1,0 +1,105 @@
+"""A result as a reply to the series, for `git send-email`. Nothing is sent from here."""
+
+import re
+from collections.abc import Iterator
+from email.header import Header
+from email.utils import parseaddr
+
+from kpatch_lab.report import outline, summary
+from kpatch_lab.report.escaping import is_message_id, one_line, plain
+from kpatch_lab.report.structs import struct_line
+from kpatch_lab.verdict.result import Result, SeriesInfo
+
+_ADDRESS = re.compile(r"[\w.+=-]{1,64}@[\w-]{1,63}(\.[\w-]{1,63}){1,8}", re.A)
+_MOST_BYTES = 990  # a line of a mail may have 998
+
+
+def render(result: Result) -> str:
+    series = result.series
+    # Strangers' text must not be taken for an encoded word, which could hold a line end.
+    subject = one_line(_subject(series), 200).replace("=?", r"=\x3f")[:400]
+    if not subject.isascii():
+        subject = Header(subject, "utf-8", header_name="Subject").encode()
+    headers = {"Subject": subject}
+    addresses = dict.fromkeys(parseaddr(patch.author)[1] for patch in series.patches)
+    if authors := [address for address in addresses if _ADDRESS.fullmatch(address)]:
+        headers["To"] = ",\n ".join(authors)
+    if is_message_id(series.message_id):
+        headers["In-Reply-To"] = headers["References"] = f"<{series.message_id}>"
+    headers |= {
+        "Auto-Submitted": "auto-generated",
+        "MIME-Version": "1.0",
+        "Content-Type": "text/plain; charset=utf-8",
+        "Content-Transfer-Encoding": "8bit",
+    }
+    head = "".join(f"{name}: {value}\n" for name, value in headers.items())
+    return f"{head}\n{body(result)}\n-- \nkpatch_lab {one_line(result.lab_version)}\n"
+
+
+def body(result: Result) -> str:
+    """No line starts with a stranger's words, which could be a trailer or a bot's command.
+
+    Labels have two words, since b4 collects any "Word: text with an address" as a trailer.
+    """
+    opening = [
+        f"The verdict: {one_line(summary.verdict_line(result), None)}",
+        f"The series: {one_line(summary.heading(result))}",
+    ]
+    first, details = summary.split_message(result.cause)
+    blocks = [
+        opening,
+        [f"First cause: {first}", *_quoted(details)] if result.cause else [],
+        *(list(_findings(result, group)) for group in outline.finding_groups(result)),
+        _listed("Checks, base -> patched", list(_checks(result))),
+        _listed("Mutants", [f"{mutant.name}: {mutant.outcome}" for mutant in result.mutants]),
+        _listed("Structs", [struct_line(change) for change in result.structs]),
+        _listed("Notes", list(result.notes)),
+        _listed("Tested with", list(dict.fromkeys(_tools(result)))),
+    ]
+    lines = plain("\n\n".join("\n".join(block) for block in blocks if block)).split("\n")
+    return "".join(f"{it.encode()[:_MOST_BYTES].decode(errors='ignore')}\n" for it in lines)
+
+
+def _subject(series: SeriesInfo) -> str:
+    patches, tags, title = series.patches, ["PATCH"], series.title
+    if series.revision != 1:
+        tags.append(f"v{series.revision}")
+    if patches and series.message_id:
+        has_cover = series.message_id != patches[0].message_id
+        title = title if has_cover else patches[0].subject
+        if has_cover or len(patches) > 1:
+            tags.append(f"{0 if has_cover else 1}/{len(patches)}")
+    return f"Re: [{' '.join(tags)}] {title}"
+
+
+def _findings(result: Result, group: outline.Group) -> Iterator[str]:
+    yield one_line(group.title)
+    for finding in group.findings:
+        first, details = outline.finding_text(result, finding)
+        yield f"  * {finding.severity}: {one_line(f'{finding.kind}: {first}')}"
+        yield from _quoted(details)
+    if group.rest:
+        yield f"  * and {one_line(group.rest)}"
+
+
+def _checks(result: Result) -> Iterator[str]:
+    checks, folds = outline.folded_checks(result)
+    for check in checks:
+        sides = " -> ".join(map(outline.side_text, (check.base, check.patched)))
+        why = f": {remark}" if (remark := outline.remark(result, check)) else ""
+        yield f"{outline.outcome_text(check)}: {check.id} ({check.arch}), {sides}{why}"
+    yield from (fold.label for fold in folds)
+
+
+def _tools(result: Result) -> Iterator[str]:
+    for kernel in result.kernels:
+        yield f"{kernel.arch}: {kernel.toolchain}"
+        yield f"{kernel.arch}: {kernel.qemu}, {kernel.accelerator}"
+
+
+def _listed(title: str, items: list[str]) -> list[str]:
+    return [title, *(f"  * {one_line(item)}" for item in items)] if items else []
+
+
+def _quoted(text: str) -> list[str]:
+    return [f"    | {line}".rstrip() for line in outline.excerpt(text)]

@@ -1,0 +1,94 @@
+"""A result for a CI job's summary. Strangers' text is all code, where nothing is a link."""
+
+from collections.abc import Iterator, Sequence
+
+from kpatch_lab.report import outline, summary
+from kpatch_lab.report.escaping import one_line, plain
+from kpatch_lab.report.states import State, patch_states
+from kpatch_lab.report.structs import struct_line
+from kpatch_lab.verdict.result import Result
+
+_MOST_BYTES = 900_000  # GitHub drops a summary of more than 1 MiB
+
+
+def render(result: Result) -> str:
+    blocks, room = [], _MOST_BYTES
+    for block in filter(None, _blocks(result)):
+        room -= len(block.encode()) + 2
+        if room < 0:
+            blocks.append("The rest is too long for a summary. The HTML page has it all.")
+            break
+        blocks.append(block)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _blocks(result: Result) -> Iterator[str]:
+    less = summary.qualifications(result).removeprefix(", ")
+    yield f"## Verdict: {result.verdict}{summary.tally(result)}" + (
+        f", {_code(less, None)}" if less else ""
+    )
+    yield f"Series: {_code(summary.heading(result))}"
+    yield _fenced("\n".join(summary.split_message(result.cause)).strip("\n"))
+    yield summary.caveat(result)
+    patches = [
+        [str(it.patch.number), _cell(it.patch.subject), _state(it.state)]
+        for it in patch_states(result)
+    ]
+    yield _table("Patches", ["Patch", "Subject", "State"], patches)
+    groups = list(outline.finding_groups(result))
+    yield "### Findings" if groups else ""
+    for group in groups:
+        yield f"{_code(group.title)}\n\n" + "\n".join(_findings(result, group))
+    checks, folds = outline.folded_checks(result)
+    rows = [
+        [
+            *map(_cell, (check.id, check.arch)),
+            *map(outline.side_text, (check.base, check.patched)),
+            f"{outline.outcome_text(check)} {_cell(outline.remark(result, check))}".strip(),
+        ]
+        for check in checks
+    ]
+    rows += [[_cell(fold.label), "", "", "", ""] for fold in folds]
+    yield _table("Checks", ["Check", "Architecture", "Base", "Patched", "Outcome"], rows)
+    mutants = [[_cell(it.name), it.outcome, _cell(outline.catchers(it))] for it in result.mutants]
+    yield _table("Mutants", ["Mutant", "Outcome", "By"], mutants)
+    yield _listed("Structs", [struct_line(change) for change in result.structs])
+    yield _listed("Notes", result.notes)
+
+
+def _findings(result: Result, group: outline.Group) -> Iterator[str]:
+    for finding in group.findings:
+        said = f"{finding.kind}: {outline.finding_text(result, finding)[0]}"
+        yield f"- {_state(State(finding.severity))} {_code(said)}"
+    if group.rest:
+        yield f"- and {_code(group.rest)}"
+
+
+def _state(state: State) -> str:
+    return f"**{state}**" if state in (State.FAIL, State.INCONCLUSIVE) else state
+
+
+def _table(title: str, columns: list[str], rows: list[list[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (columns, ["---"] * len(columns), *rows)]
+    return "\n".join([f"### {title}\n", *lines]) if rows else ""
+
+
+def _listed(title: str, items: Sequence[str]) -> str:
+    return "\n".join([f"### {title}\n", *(f"- {_code(it)}" for it in items)]) if items else ""
+
+
+def _cell(text: str) -> str:
+    # Renderers disagree on "\|" after a backslash, so there the bar is spelt out.
+    return _code(text).replace("\\|", r"\\x7c").replace("|", r"\|")
+
+
+def _code(text: str, most: int | None = 300) -> str:
+    # A long run of backticks would need a fence that some renderers do not match, and three at
+    # the start of a line open a block.
+    line = one_line(text, most).replace("``", r"`\x60")
+    return f"`` {line} ``" if "`" in line else f"`{line}`" if line else ""
+
+
+def _fenced(text: str) -> str:
+    lines = [plain(line[:500]).replace("``", r"`\x60") for line in outline.excerpt(text, 40)]
+    return "\n".join(["```text", *lines, "```"]) if lines else ""
