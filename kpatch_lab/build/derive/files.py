@@ -13,6 +13,7 @@ class TreeFiles:
     def __init__(self, store: GitStore, source: Source) -> None:
         self._store, self._tree = store, source.tree
         self._texts: dict[str, str | None] = {}
+        self._listed: set[str] | None = None
 
     def read(self, path: str) -> str | None:
         self.fetch([path])
@@ -20,6 +21,7 @@ class TreeFiles:
 
     def fetch(self, paths: Iterable[str]) -> None:
         new = [it for it in dict.fromkeys(paths) if it not in self._texts and _is_inside(it)]
+        new = new if self._listed is None else [it for it in new if it in self._listed]
         if not new:
             return
         asked = os.fsencode("".join(f"{self._tree}:{path}\n" for path in new))
@@ -36,7 +38,7 @@ class TreeFiles:
     def fetch_named(self, pattern: str) -> None:
         """Every file whose own name starts with `pattern`."""
         listed = self._store.git("ls-tree", "-r", "-z", "--name-only", self._tree).split("\0")
-        wanted = re.compile(pattern)
+        self._listed, wanted = set(listed), re.compile(pattern)
         self.fetch(path for path in listed if wanted.match(path.rpartition("/")[2]))
 
     def grep(self, pattern: str, globs: Iterable[str]) -> Iterator[tuple[str, int, str]]:

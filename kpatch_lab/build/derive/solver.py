@@ -10,7 +10,7 @@ from kpatch_lab.build.derive.logic import LEVELS, Condition, any_of, negated
 
 # An option that follows from another costs 1. A module's code is not traced, so it is dear.
 _COSTS = {"y": 3, "m": 100, "n": 30}
-_LIMITS = (6, 12, 24, 48, 100, 10_000)
+_LIMITS = (6, 12, 24, 48, 100, 300, 10_000)
 _MOST_STEPS = 20_000
 _DEEPEST = 14
 
@@ -32,13 +32,14 @@ class Solver:
         self.config = dict(config)
         self._guards: dict[str, list[Condition]] = defaultdict(list)
         self._steps, self._may_turn_off = 0, False
+        self._failed: dict[tuple[str, str], int] = {}  # with how much left to spend
         self._keep_settable(fixed)
 
     def meet(self, goal: Condition, may_turn_off: bool = False) -> Step | None:
         self._may_turn_off, step = may_turn_off, None
         # Some options have hundreds of selectors, so cheap answers are looked for first.
         for limit in _LIMITS:
-            self._steps = 0
+            self._steps, self._failed = 0, {}
             if step := self._raise(goal, 1, Step(), limit, ()):
                 break
         if step is None or not goal.holds(self._under(step)):
@@ -83,7 +84,14 @@ class Solver:
                 best = self._raise(part, level, step, best.cost if best else limit, path) or best
             return best
         for name, value in self._ways(goal, level, step):
-            best = self._set(name, value, step, best.cost if best else limit, path) or best
+            limit = best.cost if best else limit
+            if name in path or limit - step.cost <= self._failed.get((name, value), 0):
+                continue
+            found = self._set(name, value, step, limit, path)
+            if found and found.cost < limit:
+                best = found
+            else:
+                self._failed[name, value] = limit - step.cost
         return best
 
     def _ways(self, goal: Condition, level: int, step: Step) -> Iterator[tuple[str, str]]:
@@ -97,7 +105,7 @@ class Solver:
         self, name: str, value: str, step: Step, limit: int, path: tuple[str, ...]
     ) -> Step | None:
         symbol, now = self._symbols.get(name), self._under(step).get(name, "n")
-        if not symbol or name in self._fixed or name in path or len(path) > _DEEPEST:
+        if not symbol or name in self._fixed or len(path) > _DEEPEST:
             return None
         if not (symbol.is_switch or symbol.rivals) or (value == "m" and symbol.type != "tristate"):
             return None
