@@ -47,6 +47,11 @@ _KERNEL_OPTIONS = (
         multiple=True,
         help="Add a fragment or one option; every option must survive. May be repeated.",
     ),
+    click.option(
+        "--profile",
+        metavar="NAME",
+        help="`debug` adds KASAN, lockdep and UBSAN, and gives the guest more memory and time.",
+    ),
     click.option("--image", metavar="NAME", help="Guest user space.  [default: busybox]"),
     click.option(
         "--timeout",

@@ -18,6 +18,18 @@ _VERDICT_OPTIONS = (
         multiple=True,
         help="pytest file or folder to run instead of the series' own checks. May be repeated.",
     ),
+    click.option(
+        "--kunit",
+        metavar="GLOB",
+        multiple=True,
+        help="Build and run the KUnit tests that match SUITE or SUITE.CASE. May be repeated.",
+    ),
+    click.option(
+        "--kselftest",
+        metavar="TARGET",
+        multiple=True,
+        help="Build and run a folder of tools/testing/selftests. May be repeated.",
+    ),
     click.option("-k", "keyword", metavar="EXPRESSION", help="Run only the checks that match."),
     click.option(
         "--repeat", type=click.IntRange(1), default=1, metavar="N", help="Run each check N times."

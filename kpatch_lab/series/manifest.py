@@ -24,6 +24,9 @@ class Manifest(Record):
     config: Strings = ()
     requires: Strings = ()
     links: Strings = ()
+    kunit: Strings = ()
+    kselftest: Strings = ()
+    profile: str | None = None
     guest: GuestSettings = GuestSettings()
     policy: Policy = Policy()
 

@@ -79,6 +79,9 @@ class Series:
     config: tuple[str, ...] = ()  # CONFIG_X=y lines and absolute paths of fragments
     requires: tuple["Series", ...] = ()  # direct and indirect, in the order of applying
     links: tuple[str, ...] = ()
+    kunit: tuple[str, ...] = ()  # globs
+    kselftest: tuple[str, ...] = ()  # targets
+    profile: str | None = None
     guest: "GuestSettings" = field(default_factory=_default_guest)
     policy: "Policy" = field(default_factory=_default_policy)
     checks: tuple[Path, ...] = ()

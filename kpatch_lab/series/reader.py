@@ -82,6 +82,9 @@ def _series(found: Survey, required_by: tuple[Path, ...]) -> Series:
             ),
             requires=_required(manifest.requires, folder, required_by),
             links=manifest.links,
+            kunit=manifest.kunit,
+            kselftest=manifest.kselftest,
+            profile=manifest.profile,
             guest=manifest.guest,
             policy=manifest.policy,
         )

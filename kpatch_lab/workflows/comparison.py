@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from kpatch_lab.build.compiled_lines import compiled_lines
 from kpatch_lab.checks.boot import BUILT_IN, Boot, built_in_runs
+from kpatch_lab.checks.cases import mere_summaries
 from kpatch_lab.core import events
 from kpatch_lab.core.errors import SeriesError
 from kpatch_lab.guest.trace import Trace
@@ -21,6 +22,8 @@ from kpatch_lab.verdict.result import (
 from kpatch_lab.workflows.blame import Blame
 from kpatch_lab.workflows.coverage import measuring
 from kpatch_lab.workflows.each_patch import build_each_patch
+from kpatch_lab.workflows.in_tree import InTreeTests
+from kpatch_lab.workflows.in_tree_choice import InTreeChoice
 from kpatch_lab.workflows.record import RunRecord
 from kpatch_lab.workflows.sides import Side, Sides
 
@@ -32,6 +35,7 @@ class Depth:
     each_patch: bool = False
     boot_each: bool = False
     coverage: bool = False
+    in_tree: InTreeChoice = InTreeChoice()  # noqa: RUF009 (frozen)
 
 
 class Comparison:
@@ -46,6 +50,7 @@ class Comparison:
         self.sides, self.checks = sides, checks
         self._kernels, self._trees = sides.kernels, sides.kernels.trees
         self._changed, self._depth, self._record = changed, depth, record
+        self._in_tree = InTreeTests(sides, depth.in_tree)
         self.patched_runs: Runs = {}
 
     def run(self) -> None:
@@ -65,13 +70,16 @@ class Comparison:
         base_runs = self._run_all(base, patched, base_boot)
 
         known = {check.id: check for check in self.checks or BUILT_IN}
-        in_tree = {name: Check(id=name, foreign=True) for name in (*base_runs, *self.patched_runs)}
+        repeating = mere_summaries(base_runs, self.patched_runs)
+        names = (name for name in (*base_runs, *self.patched_runs) if name not in repeating)
+        in_tree = {name: Check(id=name, foreign=True) for name in names}
         every = (known | in_tree | known).values()
         results = [
             compare(it, sides.arch, base_runs.get(it.id, []), self.patched_runs.get(it.id, []))
             for it in every
         ]
         self._record.checks += results
+        self._record.findings += self._in_tree.findings(self.patched_runs)
         # A check with guest settings of its own had a boot of its own.
         before = base_boot.with_those_of(base_runs)
         after = patched_boot.with_those_of(self.patched_runs)
@@ -155,4 +163,5 @@ class Comparison:
         in_tree: bool,
         trace: Trace | None = None,
     ) -> Runs:
-        return self.sides.check(side, headers_of, checks, trace)
+        runs = self.sides.check(side, headers_of, checks, trace)
+        return runs | self._in_tree.run(side, trace) if in_tree else runs

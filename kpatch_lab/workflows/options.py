@@ -16,6 +16,7 @@ class Options:
     tree: Path | None = None
     arch: tuple[str, ...] = ()
     config: tuple[str, ...] = ()
+    profile: str | None = None
     llvm: bool = False
     image: str | None = None
     timeout: float | None = None
@@ -25,6 +26,10 @@ class Options:
     def declared_base(self, series: Series) -> str | None:
         stated = (part.base for part in reversed(series.stack) if part.base)
         return self.base or next(stated, series.trailers.base_commit)
+
+    def chosen_profile(self, series: Series) -> str | None:
+        stated = (part.profile for part in reversed(series.stack) if part.profile is not None)
+        return next(stated, None) if self.profile is None else self.profile
 
     def architectures(self, series: Series) -> list[Arch]:
         return [

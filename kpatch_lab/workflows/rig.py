@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from kpatch_lab.build.config import ConfigRequest, config_request
+from kpatch_lab.build.profiles import load_profile
 from kpatch_lab.build.toolchain import Toolchain, find_toolchain
 from kpatch_lab.core import events
 from kpatch_lab.core.arch import Arch
@@ -27,13 +28,15 @@ class Rig:
 
 def prepare_rig(cache: Cache, arch: Arch, series: Series, options: Options, sandboxed: bool) -> Rig:
     """Whatever is missing or misspelt comes out here, before minutes of building."""
+    profile = load_profile(options.chosen_profile(series))
     fragments = [fragment for part in series.stack for fragment in part.config]
-    request = config_request(arch, [*fragments, *options.config])
+    request = config_request(arch, [*profile.options, *fragments, *options.config])
     if options.gated:
         request = request.without_werror()
     settings = GuestSettings()
     for part in series.stack:
         settings = settings.overridden_by(part.guest)
+    settings = profile.fitted(settings)
     if options.image:
         settings = settings.overridden_by(GuestSettings(image=options.image))
     read_recipe(settings.image)

@@ -18,6 +18,11 @@ from kpatch_lab.verdict.lines import not_compiled_findings, not_executed_finding
 from kpatch_lab.verdict.observation import Check
 from kpatch_lab.verdict.result import BaseInfo, Result
 from kpatch_lab.workflows.comparison import Comparison, Depth
+from kpatch_lab.workflows.in_tree_choice import (
+    choose_in_tree,
+    refuse_unknown_targets,
+    rig_for_in_tree,
+)
 from kpatch_lab.workflows.inputs import Inputs, revision_to_compare, series_to_judge
 from kpatch_lab.workflows.kernels import Kernels
 from kpatch_lab.workflows.marked_diff import marked_diff
@@ -44,6 +49,8 @@ _NOT_ITS_BASE = (
 @dataclass(frozen=True)
 class RunOptions:
     checks: tuple[Path, ...] = ()
+    kunit: tuple[str, ...] = ()
+    kselftest: tuple[str, ...] = ()
     repeat: int = 1
     mutants: bool = False
     out: Path | None = None
@@ -83,6 +90,9 @@ class _Validation:
         mutants = read_mutants(series) if choices.mutants else ()
         architectures = options.architectures(series)
         suites = [self._suite(series, against, arch.name) for arch in architectures]
+        in_tree = choose_in_tree(series, choices.kunit, choices.kselftest)
+        if not in_tree and not any(suite.paths for suite in suites):
+            record.notes.append(_NO_CHECKS)
         checks = [self._collect(suite, series, against) for suite in suites]
         sandboxed = wants_sandbox(options, [series, against] if against else [series])
         rigs = [prepare_rig(self.cache, it, series, options, sandboxed) for it in architectures]
@@ -94,16 +104,18 @@ class _Validation:
         if not series.patches:
             record.inconclusive("empty", _NO_PATCHES)
         _refuse_unknown_options(trees, [check for own in checks for check in own])
+        refuse_unknown_targets(trees, in_tree)
         changed = changed_lines(trees.store, trees.beneath, trees.after_each)
         record.diff = marked_diff(trees, changed, record.reach)
 
         policy = record.policy
         coverage = choices.coverage or (options.gated and policy.not_executed != "off")
         each_patch = options.gated and bool(series.patches)
-        depth = Depth(each_patch, choices.boot_each, coverage)
+        depth = Depth(each_patch, choices.boot_each, coverage, in_tree)
         finished = []
         for rig, suite, own in zip(rigs, suites, checks, strict=True):
             with record.as_findings(rig.arch.name):
+                rig = rig_for_in_tree(rig, trees, in_tree)
                 sides = Sides(
                     rig, Kernels(rig, trees), suite, choices.repeat, self.out, record.kernels
                 )
@@ -134,8 +146,6 @@ class _Validation:
             raise InputError("--mutants was given, but there are no checks to catch them.")
         if choices.keyword is not None and (choices.mutants or not paths):
             raise InputError("-k selects among a series' checks, and does not go with --mutants.")
-        if not paths and _NO_CHECKS not in self.record.notes:
-            self.record.notes.append(_NO_CHECKS)
         return Suite(paths, owner.fixtures, arch, choices.keyword)
 
     def _collect(self, suite: Suite, series: Series, against: Series | None) -> list[Check]:

@@ -1,0 +1,47 @@
+"""Finds the files of a tree that define KUnit suites."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from kpatch_lab.source.store import GitError, GitStore, Source
+
+Suites = dict[str, list[str]]  # a C file, and the names of its suites
+
+_NAME = re.compile(r'struct\s+kunit_suite\s[^;]*?\.name\s*=\s*"([^"]+)"')
+_MOST_PATHS = 1000  # on one command line
+
+
+def defined_suites(store: GitStore, source: Source) -> Suites:
+    """A name that a macro puts together is not found."""
+
+    def find(into: Path) -> None:
+        (into / "suites.json").write_text(json.dumps(_search(store, source, ["*.c"])))
+
+    stored = store.cache.entry("kunit-suites", source.tree, find) / "suites.json"
+    return dict(json.loads(stored.read_bytes()))
+
+
+def defined_suites_after(store: GitStore, base: Source, source: Source) -> Suites:
+    """The same for a tree that is close to `base`, without reading all of it."""
+    changed = {path for path in store.changed_files(base, source) if path.endswith(".c")}
+    if len(changed) > _MOST_PATHS:
+        return defined_suites(store, source)
+    kept = {path: it for path, it in defined_suites(store, base).items() if path not in changed}
+    return kept | (_search(store, source, [f":(literal){it}" for it in changed]) if changed else {})
+
+
+def _search(store: GitStore, source: Source, paths: Sequence[str]) -> Suites:
+    arguments = ("-I", "-z", "-A12", "-F", "struct kunit_suite", source.tree, "--", *paths)
+    try:
+        found = store.git("grep", *arguments)
+    except GitError as error:
+        if error.stderr:
+            raise
+        return {}  # no match
+    excerpts: dict[str, list[str]] = {}
+    for path, line in re.findall(rf"^{source.tree}:([^\0\n]+)\0(.*)", found, re.M):
+        excerpts.setdefault(path, []).append(line)
+    names = {path: _NAME.findall("\n".join(lines)) for path, lines in excerpts.items()}
+    return {path: own for path, own in names.items() if own and not path.startswith("tools/")}

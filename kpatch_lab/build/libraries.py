@@ -1,0 +1,105 @@
+"""The loader and the shared libraries that dynamic programs need in a guest.
+
+The programs may be a stranger's. They are only read, and a name in them is only ever looked up
+among the compiler's own libraries.
+"""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
+from kpatch_lab.build.toolchain import Toolchain, tool_environment
+from kpatch_lab.core import process
+
+_LIBRARY = r"\w[\w+.-]{0,100}\.so[\d.]*"
+_LOADER = re.compile(rf"/lib(32|64|x32)?/{_LIBRARY}", re.A)
+# glibc opens it only when a thread is cancelled or exits, so no program names it.
+_UNWINDER = "libgcc_s.so.1"
+
+
+@dataclass(frozen=True)
+class Elf:
+    machine: tuple[str, int, bool]
+    loader: str | None
+    needed: tuple[str, ...]
+
+
+@dataclass
+class Libraries:
+    files: dict[str, Path] = field(default_factory=dict)  # by their path in the guest
+    lacking: dict[Path, str] = field(default_factory=dict)  # a program, and what was not found
+
+
+def read_elf(path: Path) -> Elf | None:
+    try:
+        with path.open("rb") as file:
+            elf = ELFFile(file)
+            loaders = [it.get_interp_name() for it in elf.iter_segments("PT_INTERP")]
+            needed = [
+                tag.needed
+                for segment in elf.iter_segments("PT_DYNAMIC")
+                for tag in segment.iter_tags("DT_NEEDED")
+            ]
+            machine = (elf["e_machine"], elf.elfclass, elf.little_endian)
+            return Elf(machine, next(iter(loaders), None), tuple(needed))
+    except (ELFError, OSError, ValueError, OverflowError, AssertionError):
+        return None
+
+
+def find_libraries(toolchain: Toolchain, files: Collection[Path]) -> Libraries:
+    """For those of `files` that are dynamic. A library that is among them is taken as found."""
+    found, finder = Libraries(), _Finder(toolchain)
+    brought = {path.name for path in files}
+    for path in files:
+        elf = read_elf(path)
+        if elf is None or not (elf.loader or elf.needed):
+            continue
+        lacking = finder.add([it for it in elf.needed if it not in brought], elf, found.files)
+        finder.add([_UNWINDER], elf, found.files)
+        if elf.loader:
+            loader = finder.find(PurePosixPath(elf.loader).name, elf)
+            if loader and _LOADER.fullmatch(elf.loader):
+                found.files[elf.loader] = loader
+            else:
+                lacking.append(elf.loader)
+        if lacking:
+            found.lacking[path] = lacking[0]
+    # Which folders a loader searches depends on its distribution, but its own is always one.
+    folders = {str(PurePosixPath(name).parent) for name in found.files}
+    shared = [PurePosixPath(name).name for name in found.files if name.startswith("/lib/")]
+    copies = {f"{to}/{name}": found.files[f"/lib/{name}"] for to in folders for name in shared}
+    found.files = copies | found.files
+    return found
+
+
+class _Finder:
+    def __init__(self, toolchain: Toolchain) -> None:
+        self._toolchain = toolchain
+        self._known: dict[str, tuple[Path, Elf | None]] = {}
+
+    def add(self, names: Iterable[str], user: Elf, into: dict[str, Path]) -> list[str]:
+        """Put `names` and all that they need `into` /lib. Returns those that cannot be had."""
+        lacking = []
+        for name in names:
+            path = self.find(name, user)
+            if path is None:
+                lacking.append(name)
+            elif f"/lib/{name}" not in into:
+                into[f"/lib/{name}"] = path
+                library = self._known[name][1]
+                lacking += self.add(library.needed if library else (), user, into)
+        return lacking
+
+    def find(self, name: str, user: Elf) -> Path | None:
+        if not re.fullmatch(_LIBRARY, name, re.A):
+            return None
+        if name not in self._known:
+            argv = [*self._toolchain.compiler, f"-print-file-name={name}"]
+            path = Path(process.output(argv, env=tool_environment()).strip())
+            self._known[name] = (path, read_elf(path) if path.is_absolute() else None)
+        path, library = self._known[name]
+        return path if library and library.machine == user.machine else None

@@ -1,0 +1,133 @@
+"""Runs KUnit suites. They run as the kernel boots, so each suite has a boot of its own."""
+
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
+from kpatch_lab.checks.bench import Bench
+from kpatch_lab.checks.boot import read_boot
+from kpatch_lab.checks.cases import lab_fault
+from kpatch_lab.checks.ktap import without_printk_prefix
+from kpatch_lab.checks.kunit_results import PREFIX, Session, SuiteResults
+from kpatch_lab.core.errors import GuestFailure, GuestTimeout, LabError
+from kpatch_lab.crash.reports import KernelReport
+from kpatch_lab.guest.guest import Guest
+from kpatch_lab.verdict.observation import Observation
+
+_ENABLE = "kunit.enable=1 kunit.autorun=1"
+_START = re.compile(r"^.*KTAP version 1$", re.M)
+_RESULT_LINE = re.compile(r"\bok \d+ ")
+_SHORTEST_TIMEOUT = 30  # a boot's
+
+
+def matches(glob: str, suite: str, case: str | None = None) -> bool:
+    """As the kernel reads a glob: SUITE or SUITE.CASE."""
+    suites, dot, cases = glob.partition(".")
+    return fnmatchcase(suite, suites) and (case is None or not dot or fnmatchcase(case, cases))
+
+
+def read_listing(console: str) -> dict[str, list[str]]:
+    """Each suite's cases, from `kunit.action=list`: a line SUITE, then lines SUITE.CASE."""
+    suites: dict[str, list[str]] = {}
+    earlier: set[str] = set()
+    for line in map(without_printk_prefix, console.splitlines()):
+        suite, _, case = line.partition(".")
+        if case and suite in earlier:
+            suites.setdefault(suite, []).append(case)
+        earlier.add(line)
+    return suites
+
+
+class KUnit:
+    """The KUnit suites of one kernel."""
+
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+
+    @cached_property
+    def listed(self) -> dict[str, list[str]]:
+        session = self._session("kunit.action=list", "list")
+        if session.stop:
+            raise LabError(f"The kernel stopped as it listed its KUnit suites: {session.stop}")
+        return read_listing(session.console)
+
+    def run(self, suite: str, globs: Sequence[str]) -> list[Observation]:
+        """The cases of `suite` that any of `globs` selects."""
+        every = self.listed[suite]
+        wanted = [case for case in every if any(matches(glob, suite, case) for glob in globs)]
+        own = [glob for glob in globs if matches(glob, suite)]
+        # The kernel takes one glob. Cases that several select together run one by one.
+        covering = (it for it in own if all(matches(it, suite, case) for case in wanted))
+        glob = next(covering, None)
+        results = SuiteResults(suite, wanted, self._usual_reports)
+        try:
+            if glob:
+                results.add(self._run(suite, glob.partition(".")[2] or "*"), wanted)
+            while results.pending:
+                case = results.pending[0]
+                results.add(self._run(suite, _literal(case)), [case])
+        except LabError as error:
+            return [lab_fault(PREFIX + suite, error)]
+        return results.observations()
+
+    @cached_property
+    def _usual_reports(self) -> tuple[KernelReport, ...]:
+        return read_boot(self._bench.snapshot).reports
+
+    def _run(self, suite: str, cases: str) -> Session:
+        session = self._session(f"kunit.filter_glob={_literal(suite)}.{cases}", suite)
+        return replace(session, taint=session.taint & ~self._bench.snapshot.health.taint)
+
+    def _session(self, arguments: str, name: str) -> Session:
+        stop, taint = None, 0
+        with ExitStack() as cleanup:
+            guest = self._bench.unbooted(f"{_ENABLE} {arguments}", cleanup)
+            guest.default_timeout = max(_SHORTEST_TIMEOUT, self._bench.settings.timeout)
+            try:
+                self._boot(guest)
+                for module in self._test_modules:
+                    guest.run(["modprobe", module])
+                taint = guest.settle().taint
+            except GuestFailure as failure:
+                stop = failure
+                # A guest that is silent because QEMU is stuck has not hung.
+                guest.machine.execute("query-status")
+            finally:
+                self._bench.log("kunit", name, guest.console)
+            start = _START.search(guest.console)
+            return Session(guest.console[start.start() if start else 0 :], stop, taint)
+
+    def _boot(self, guest: Guest) -> None:
+        """A long suite gets more time for as long as results keep coming."""
+        results = 0
+        while True:
+            try:
+                return guest.boot(self._bench.setup)
+            except GuestTimeout:
+                before, results = results, len(_RESULT_LINE.findall(guest.console))
+                if results == before:
+                    raise
+
+    @cached_property
+    def _test_modules(self) -> list[str]:
+        found = []
+        for name, path in sorted(self._bench.kernel.debug_modules.items()):
+            with path.open("rb") as file:
+                try:
+                    sections = [section.name for section in ELFFile(file).iter_sections()]
+                except ELFError:
+                    continue
+            if any(re.fullmatch(r"\.kunit_(init_)?test_suites", it) for it in sections):
+                found.append(name)
+        return found
+
+
+def _literal(name: str) -> str:
+    """A glob for `name` that survives the kernel's command line."""
+    return re.sub(r"[^\w-]", "?", name, flags=re.A)

@@ -1,0 +1,94 @@
+"""Which of the tree's own tests a run takes, and the config that they need."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from kpatch_lab.build.kunit_suites import defined_suites_after
+from kpatch_lab.build.selftests import SELFTESTS
+from kpatch_lab.checks.kunit import matches
+from kpatch_lab.core.arch import Arch
+from kpatch_lab.core.errors import InputError, suggestion
+from kpatch_lab.series.model import Series
+from kpatch_lab.source.store import GitStore, Source
+from kpatch_lab.workflows.rig import Rig
+from kpatch_lab.workflows.trees import Trees
+
+_GLOB = re.compile(r"[^\s\"'.]+(\.[^\s\"']+)?")
+_TARGET = re.compile(r"\w[\w+-]*(/\w[\w+-]*)*", re.A)
+# A fragment is the tree's text, and applies to the base too. So it may only turn options on.
+_WISH = re.compile(r"^CONFIG_(\w+)=([ym])\s*(?:#.*)?$", re.M | re.A)
+
+
+@dataclass(frozen=True)
+class InTreeChoice:
+    kunit: tuple[str, ...] = ()
+    kselftest: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.kunit or self.kselftest)
+
+
+def choose_in_tree(series: Series, kunit: Sequence[str], kselftest: Sequence[str]) -> InTreeChoice:
+    """What was given on the command line replaces what the series names."""
+    globs = tuple(dict.fromkeys(kunit or series.kunit))
+    names = (it.removeprefix(f"{SELFTESTS}/").rstrip("/") for it in kselftest or series.kselftest)
+    targets = tuple(dict.fromkeys(names))
+    for glob in globs:
+        if not _GLOB.fullmatch(glob) or not glob.isprintable():
+            raise InputError(
+                f"{glob!r} is no KUnit glob. Write SUITE or SUITE.CASE, as in 'list*', with a ? "
+                "for a space or a quote."
+            )
+    for target in targets:
+        if not _TARGET.fullmatch(target):
+            raise InputError(f"{target!r} is no kselftest target: name one folder of {SELFTESTS}.")
+    return InTreeChoice(globs, targets)
+
+
+def refuse_unknown_targets(trees: Trees, choice: InTreeChoice) -> None:
+    sources = (trees.base, trees.patched) if choice.kselftest else ()
+    known = {target for source in sources for target in targets_of(trees.store, source)}
+    for target in choice.kselftest:
+        if target not in known:
+            nearest = suggestion(target, known)
+            raise InputError(f"Neither tree has the kselftest target {target}.{nearest}")
+
+
+def targets_of(store: GitStore, source: Source) -> set[str]:
+    files = _files(store, source, SELFTESTS)
+    return {found[1] for it in files if (found := re.fullmatch(rf"{SELFTESTS}/(.+)/Makefile", it))}
+
+
+def wished_options(store: GitStore, source: Source, target: str, arch: Arch) -> dict[str, str]:
+    names = ("config", f"config.{arch.triplet.partition('-')[0]}")
+    paths = _files(store, source, *(f"{SELFTESTS}/{target}/{name}" for name in names))
+    text = "\n".join(store.read(source, path).decode(errors="replace") for path in paths)
+    return dict(_WISH.findall(text))
+
+
+def suites_in_source(trees: Trees, source: Source, globs: Sequence[str]) -> dict[str, list[str]]:
+    """The files that define a suite which a glob selects, with the names of those suites."""
+    if not globs:
+        return {}
+    every = defined_suites_after(trees.store, trees.base, source)
+    chosen = {
+        path: [name for name in names if any(matches(glob, name) for glob in globs)]
+        for path, names in every.items()
+    }
+    return {path: names for path, names in chosen.items() if names}
+
+
+def rig_for_in_tree(rig: Rig, trees: Trees, choice: InTreeChoice) -> Rig:
+    """`rig` with the options that build the suites, and those that the targets wish for."""
+    wishes: dict[str, str] = {}
+    for target in choice.kselftest:
+        for source in (trees.base, trees.patched):
+            wishes |= wished_options(trees.store, source, target, rig.arch)
+    profile = rig.request.profile
+    wishes = {name: value for name, value in wishes.items() if profile.get(name) != "y"}
+    return replace(rig, request=replace(rig.request, profile={**profile, **wishes}))
+
+
+def _files(store: GitStore, source: Source, *paths: str) -> list[str]:
+    return store.git("ls-tree", "-r", "-z", "--name-only", source.tree, *paths).split("\0")[:-1]
