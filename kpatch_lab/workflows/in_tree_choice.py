@@ -2,19 +2,26 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from kpatch_lab.build.config import Options
+from kpatch_lab.build.failure import BuildFailed
 from kpatch_lab.build.kunit_suites import defined_suites_after
 from kpatch_lab.build.selftests import SELFTESTS
 from kpatch_lab.checks.kunit import matches
+from kpatch_lab.core import events
 from kpatch_lab.core.arch import Arch
 from kpatch_lab.core.errors import InputError, suggestion
 from kpatch_lab.series.model import Series
 from kpatch_lab.source.store import GitStore, Source
+from kpatch_lab.workflows.derive import options_to_compile
+from kpatch_lab.workflows.kernels import Kernels, listed
 from kpatch_lab.workflows.rig import Rig
 from kpatch_lab.workflows.trees import Trees
 
 _GLOB = re.compile(r"[^\s\"'.]+(\.[^\s\"']+)?")
+_BUILD_FILE = re.compile(r"Kconfig|Kbuild|Makefile")
 _TARGET = re.compile(r"\w[\w+-]*(/\w[\w+-]*)*", re.A)
 # A fragment is the tree's text, and applies to the base too. So it may only turn options on.
 _WISH = re.compile(r"^CONFIG_(\w+)=([ym])\s*(?:#.*)?$", re.M | re.A)
@@ -87,7 +94,32 @@ def rig_for_in_tree(rig: Rig, trees: Trees, choice: InTreeChoice) -> Rig:
             wishes |= wished_options(trees.store, source, target, rig.arch)
     profile = rig.request.profile
     wishes = {name: value for name, value in wishes.items() if profile.get(name) != "y"}
-    return replace(rig, request=replace(rig.request, profile={**profile, **wishes}))
+    rig = _asking_for(rig, wishes, {})
+    return _with_suites(rig, trees, choice.kunit) if choice.kunit else rig
+
+
+def _with_suites(rig: Rig, trees: Trees, globs: Sequence[str]) -> Rig:
+    kernels = Kernels(rig, trees)
+    old, new = (suites_in_source(trees, it, globs) for it in (trees.base, trees.patched))
+    config = kernels.base_config
+    with kernels.base_at_fault():
+        on_base = needed = options_to_compile(kernels.builder, trees.base, config, old)
+    changed = trees.store.changed_files(trees.base, trees.patched)
+    if old.keys() != new.keys() or any(map(_BUILD_FILE.search, changed)):
+        needed = {}
+        # A Kconfig file that the series breaks is charged to it when its kernel is built.
+        with suppress(BuildFailed):
+            needed = options_to_compile(kernels.builder, trees.patched, config, new)
+    if on_base or needed:
+        events.note(f"For the KUnit suites, the config gets {listed(on_base | needed)}.")
+    # The base keeps a suite that the series drops, so that the loss shows.
+    return _asking_for(rig, {it: on_base[it] for it in on_base if it not in needed}, needed)
+
+
+def _asking_for(rig: Rig, wishes: Options, required: Options) -> Rig:
+    request = rig.request
+    profile, required = {**request.profile, **wishes}, {**required, **request.required}
+    return replace(rig, request=replace(request, profile=profile, required=required))
 
 
 def _files(store: GitStore, source: Source, *paths: str) -> list[str]:
