@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kpatch_lab.report.states import State, check_state, findings_of
+from kpatch_lab.report.states import State, check_state, findings_of, rank
 from kpatch_lab.report.summary import architectures, counted, split_message
 from kpatch_lab.verdict.decide import telling_side
 from kpatch_lab.verdict.observation import Evidence, Status
@@ -18,7 +18,6 @@ from kpatch_lab.verdict.result import (
     Side,
 )
 
-_IN_TREE = ("kunit", "kselftest")
 _UNEVENTFUL = (Outcome.HELD, Outcome.SKIPPED)
 _MOST_QUIET = 3  # of one kind: warnings on a patch, or in-tree checks where nothing changed
 _MOST_LOUD = 15
@@ -42,20 +41,29 @@ class Group:
     rest: str  # counts those that are left out
 
 
+def is_in_tree(check_id: str) -> bool:
+    return check_id.startswith(("kunit::", "kselftest::"))
+
+
 def folded_checks(result: Result) -> tuple[list[CheckResult], list[Fold]]:
+    """The checks to show, with the in-tree ones last and the worst of those first, and the rest."""
     alike = defaultdict(list)
     for check in result.checks:
-        if (suite := check.id.partition("::")[0]) in _IN_TREE:
-            alike[suite, check.arch, check.outcome].append(check)
+        if is_in_tree(check.id):
+            alike[check.id.partition("::")[0], check.arch, check.outcome].append(check)
     folds = []
     for (suite, arch, outcome), checks in alike.items():
         quiet = outcome in _UNEVENTFUL and len(checks) > _MOST_QUIET
-        if hidden := checks if quiet else checks[_MOST_LOUD:]:
+        # One crash loses every case after it.
+        most = _MOST_QUIET if outcome is Outcome.LOST else _MOST_LOUD
+        if hidden := checks if quiet else checks[most:]:
             more = "" if quiet else " more"
             label = f"{suite} on {arch}: {len(hidden)}{more} {outcome}"
             folds.append(Fold(label, check_state(result, hidden[0]), hidden))
     folded = {id(check) for fold in folds for check in fold.checks}
-    return [check for check in result.checks if id(check) not in folded], folds
+    shown = [check for check in result.checks if id(check) not in folded]
+    shown.sort(key=lambda it: rank(check_state(result, it)) if is_in_tree(it.id) else -1)
+    return shown, folds
 
 
 def finding_groups(result: Result, *, whole: bool = False) -> Iterator[Group]:

@@ -11,6 +11,7 @@ from kpatch_lab.report.states import State, check_state
 from kpatch_lab.report.structs import struct_line
 from kpatch_lab.verdict.result import CheckResult, MutantOutcome, Result
 
+_LONGEST_NAME = 72  # a selftest's case may be named by a whole sentence
 _STYLES = {
     State.PASS: "green",
     State.FAIL: "red",
@@ -49,7 +50,10 @@ def _check_rows(result: Result, checks: Sequence[CheckResult]) -> Iterator[list[
         titles = [title for arch in architectures for title in ("base", "patched", arch)]
         yield [_line(title, "bold") for title in ("check", *titles)]
     for check_id in ids:
-        row = [_line(check_id.split("::", 1)[-1] if one_file else check_id)]
+        name = check_id.split("::", 1)[-1] if one_file else check_id
+        if outline.is_in_tree(check_id) and len(name) > _LONGEST_NAME:
+            name = f"{name[: _LONGEST_NAME // 2]}...{name[3 - _LONGEST_NAME // 2 :]}"
+        row = [_line(name)]
         for arch in architectures:
             check = by_place.get((check_id, arch))
             row += _cells(result, check) if check else [_line("-")] * 3

@@ -158,6 +158,14 @@ def test_long_lists_are_counted_and_what_matters_is_shown(name):
     assert text.count("It warns.") == 1
 
 
+def test_the_failure_comes_before_the_cases_that_it_lost():
+    lost = [check("lost", f"kselftest::dir:prog.{'long name ' * 20}{n}") for n in range(20)]
+    table = form("text", result(*lost, check("regressed", "kselftest::dir:prog"))).split("\n\n")[1]
+    outcomes = [row.split()[-1] for row in table.split("\n")[1:-1]]
+    assert (outcomes, table[-12:]) == (["regressed", "lost", "lost", "lost"], "17 more lost")
+    assert max(map(len, table.split("\n"))) <= 100
+
+
 def test_a_check_that_is_the_cause_is_explained_once():
     assert form("text", result(check("regressed"))).count("It went wrong.") == 1
 
