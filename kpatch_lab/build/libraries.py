@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from elftools.common.exceptions import ELFError
+from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
+from elftools.elf.segments import InterpSegment
 
 from kpatch_lab.build.toolchain import Toolchain, tool_environment
 from kpatch_lab.core import process
@@ -38,10 +40,12 @@ def read_elf(path: Path) -> Elf | None:
     try:
         with path.open("rb") as file:
             elf = ELFFile(file)
-            loaders = [it.get_interp_name() for it in elf.iter_segments("PT_INTERP")]
+            segments = list(elf.iter_segments())
+            loaders = [it.get_interp_name() for it in segments if isinstance(it, InterpSegment)]
             needed = [
-                tag.needed
-                for segment in elf.iter_segments("PT_DYNAMIC")
+                tag.needed  # type: ignore[attr-defined]
+                for segment in segments
+                if isinstance(segment, DynamicSegment)
                 for tag in segment.iter_tags("DT_NEEDED")
             ]
             machine = (elf["e_machine"], elf.elfclass, elf.little_endian)
