@@ -25,6 +25,7 @@ from kpatch_lab.workflows.each_patch import build_each_patch
 from kpatch_lab.workflows.in_tree import InTreeTests
 from kpatch_lab.workflows.in_tree_choice import InTreeChoice
 from kpatch_lab.workflows.record import RunRecord
+from kpatch_lab.workflows.review import compare_structs
 from kpatch_lab.workflows.sides import Side, Sides
 
 
@@ -60,6 +61,8 @@ class Comparison:
         blame = Blame(sides, base_boot, self._build_each()) if self._depth.each_patch else None
         patched = sides.build("patched", trees.patched, lambda: kernels.patched)
         self._note_what_was_compiled(base, patched)
+        if self._depth.each_patch:
+            self._record.structs += compare_structs(trees, base.kernel, patched.kernel)
         if blame and self._depth.boot_each:
             self._record.findings += under_policy(blame.boot_each(), self._record.policy)
         try:

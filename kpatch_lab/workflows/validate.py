@@ -30,6 +30,7 @@ from kpatch_lab.workflows.mutants import try_mutants
 from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.output import OutputFolder
 from kpatch_lab.workflows.record import RunRecord
+from kpatch_lab.workflows.review import history_of, review_series
 from kpatch_lab.workflows.rig import prepare_rig
 from kpatch_lab.workflows.sides import Sides
 from kpatch_lab.workflows.trees import NoBaseFits, Trees, compared_with, prepare_trees
@@ -109,6 +110,8 @@ class _Validation:
         record.diff = marked_diff(trees, changed, record.reach)
 
         policy = record.policy
+        if options.gated:
+            record.findings += review_series(trees, policy, history_of(series, options), sandboxed)
         coverage = choices.coverage or (options.gated and policy.not_executed != "off")
         each_patch = options.gated and bool(series.patches)
         depth = Depth(each_patch, choices.boot_each, coverage, in_tree)

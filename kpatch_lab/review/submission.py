@@ -1,0 +1,87 @@
+"""What every static review is given. A review is a function from it to findings."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice, pairwise
+from pathlib import Path
+
+from kpatch_lab.series.model import Patch
+from kpatch_lab.source.changes import FileChange, file_changes
+from kpatch_lab.source.store import GitStore, Source, call_git_for_bytes
+from kpatch_lab.verdict.result import Finding, Severity
+
+_FILES_AT_ONCE = 500
+
+
+@dataclass(frozen=True)
+class Step:
+    patch: Patch
+    before: Source
+    after: Source
+    changes: Sequence[FileChange]
+
+
+@dataclass(frozen=True)
+class Submission:
+    store: GitStore
+    base: Source  # without any patch, so its scripts are no stranger's
+    beneath: Source  # the base with the required series on it
+    patches: Sequence[Patch]
+    after_each: Sequence[Source]
+    repository: Path | None = None  # the user's, which has history
+    base_commit: str | None = None  # the base's name in that repository
+    sandboxed: bool = False
+
+    @property
+    def patched(self) -> Source:
+        return self.after_each[-1] if self.after_each else self.beneath
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        trees = pairwise([self.beneath, *self.after_each])
+        return [
+            Step(patch, before, after, file_changes(self.store, before, after))
+            for patch, (before, after) in zip(self.patches, trees, strict=True)
+        ]
+
+    def texts(self, source: Source, paths: Iterable[str | None]) -> Iterator[tuple[str, str]]:
+        """Those of `paths` that are files in `source`, with their text."""
+        left = (path for path in dict.fromkeys(paths) if path and "\n" not in path)
+        while batch := list(islice(left, _FILES_AT_ONCE)):
+            asked = os.fsencode("".join(f"{source.tree}:{path}\n" for path in batch))
+            answer = call_git_for_bytes(self.store.command(), ["cat-file", "--batch"], asked)
+            at = 0
+            for path in batch:
+                start = answer.index(b"\n", at) + 1
+                header, at = answer[at:start].split(), start
+                if header[-1] != b"missing":
+                    end = start + int(header[2])
+                    at = end + 1
+                    if header[1] == b"blob":
+                        yield path, answer[start:end].decode(errors="replace")
+
+    def path_at_the_end(self, path: str, after: int) -> str:
+        """What a file is called in the patched tree, given its name after that many patches."""
+        for step in self.steps[after:]:
+            path = next((it.new_path for it in step.changes if it.old_path == path), None) or path
+        return path
+
+
+Review = Callable[[Submission], list[Finding]]
+
+
+def finding(
+    kind: str, patch: int, message: str, file: str | None = None, line: int | None = None
+) -> Finding:
+    """A warning, until the policy says otherwise."""
+    place = f"{file}:{line}: " if file and line else f"{file}: " if file else ""
+    return Finding(
+        kind=kind,
+        severity=Severity.WARN,
+        message=f"Patch {patch}: {place}{message}",
+        patch=patch,
+        file=file,
+        line=line,
+    )

@@ -1,0 +1,157 @@
+"""What a new version of a UAPI header does to the values of the old one."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+from kpatch_lab.review.c_text import WORD
+from kpatch_lab.review.constants import Constant
+
+_ENDS = r"MAX|MAXIMUM|LAST|NR|NUM|COUNT|CNT|END|SENTINEL|TOP|LIMIT|HIGHEST|LATEST|CURRENT"
+_SENTINEL = re.compile(
+    rf"(?!__NR_(?!syscalls))_*({_ENDS})_.*|.*_({_ENDS})_*|.*_(LAST_[A-Z]+|MAXID|MAXNR)"
+    r"|.*(VERSION|MINOR|PATCHLEVEL).*"
+)
+_MAY_GROW = re.compile(rf"(?<!^_)_({_ENDS}|NBITS|SUPPORTED)(_|$)|^N_|MAX$")
+_SET_OF_FLAGS = re.compile(r"(^|_)(MASK|ALL|(ALL)?FLAGS|SUPPORTED|VALID)(_|$)")
+_PLACEHOLDER = re.compile(r"RESERVED|RSVD|UNUSED|SPARE|(^|_)(PAD|MIN|FIRST|START|END|BASE)(_|$)")
+_MEASURE = re.compile(r"_(SHIFT|SIZE|SZ|LEN|LENGTH|MASK|BITS?|OFFSET|WIDTH|DEFAULT|MAX)(_|$)")
+_MOSTLY = 0.9
+
+
+@dataclass(frozen=True)
+class Fault:
+    constant: Constant
+    message: str
+
+
+def changed_values(old: Sequence[Constant], new: Sequence[Constant]) -> Iterator[Fault]:
+    """An enum that shifts is one fault, at its first enumerator that does."""
+    now = defaultdict(list)
+    for it in new:
+        now[it.name].append(it)
+    last = {it.enum: it for it in new}
+    groups = defaultdict(list)
+    for before in old:
+        versions = now[before.name]
+        if not before.value or not versions or before.value in (it.value for it in versions):
+            continue
+        after = versions[0]
+        comparable = all(it.value and it.value.is_comparable(before.value) for it in versions)
+        among_others = bool(after.enum) and last[after.enum] is not after
+        if comparable and not _is_usual(before, after, among_others):
+            groups[after.enum or after.name].append((before, after))
+    for (before, after), *others in groups.values():
+        message = f"{after.name} changes from {before.value} to {after.value}."
+        if others:
+            names = ", ".join(it.name for it, _ in others[:5]) + (", ..." if others[5:] else "")
+            message += f" So do {len(others)} more of its enum: {names}"
+        yield Fault(after, message)
+
+
+def _is_usual(before: Constant, after: Constant, among_others: bool) -> bool:
+    """A count or a limit grows, a set of flags gains some, and a reserve is used up."""
+    assert before.value and after.value
+    old, new = before.value.number, after.value.number
+    if re.search(r"RESERVED|RSVD", after.name) or ("VERSION" in after.name and old == new):
+        return True
+    # In the middle of an enum, IFLA_MAX_MTU is an attribute like any other.
+    if _is_sentinel(after) or (not among_others and _MAY_GROW.search(after.name)):
+        return new > old
+    if old < 0 and new < 0:
+        old, new = ~old, ~new
+    is_a_set = "|" in after.expression or _SET_OF_FLAGS.search(after.name)
+    return bool(is_a_set) and old != new and old & new == old
+
+
+def _is_sentinel(constant: Constant) -> bool:
+    return bool(_SENTINEL.fullmatch(constant.name))
+
+
+def reused_values(old: Sequence[Constant], new: Sequence[Constant]) -> Iterator[Fault]:
+    """New names for a value that has, or had, another meaning in the same numbering."""
+    had, has = {it.name: it for it in old}, {it.name: it for it in new}
+    aliased = {word for it in new if _is_alias(it) for word in WORD.findall(it.expression)}
+    gone = [it for it in old if it.name not in has]
+    for at, added in enumerate(new):
+        if added.name in had or added.name in aliased or not _has_a_meaning(added):
+            continue
+        if added.enum:
+            family = [it for it in new if it.enum == added.enum]
+            enums = {had[it.name].enum for it in family if it.name in had}
+            if not _is_a_numbering([had[it.name] for it in family if it.name in had], 1):
+                continue
+            family += [it for it in gone if it.enum and it.enum in enums]
+        else:
+            prefix = _numbering_of(at, new, old)
+            family = [it for it in (*new, *gone) if prefix is not None and _belongs(it, prefix)]
+        for other in filter(_has_a_meaning, family):
+            is_earlier = other.name in had or other.line < added.line
+            if other.value == added.value and other.name != added.name and is_earlier:
+                whose = other.name if other.name in has else f"the removed {other.name}"
+                yield Fault(added, f"{added.name} reuses {added.value}, the value of {whose}.")
+                break
+
+
+def _is_alias(constant: Constant) -> bool:
+    return bool(WORD.fullmatch(constant.expression.strip("() ")))
+
+
+def _has_a_meaning(it: Constant) -> bool:
+    if not it.value or _is_alias(it) or _is_sentinel(it) or _PLACEHOLDER.search(it.name):
+        return False
+    return not (it.expression and _MEASURE.search(it.name)) and not _is_hidden(it)
+
+
+def _is_hidden(constant: Constant) -> bool:
+    return constant.enum is not None and constant.name.startswith("__")
+
+
+def _is_a_numbering(members: Sequence[Constant], least: int) -> bool:
+    values = [it.value for it in members if _has_a_meaning(it)]
+    return len(values) >= least and len(set(values)) >= _MOSTLY * len(values)
+
+
+def _numbering_of(at: int, new: Sequence[Constant], old: Sequence[Constant]) -> list[str] | None:
+    """The first words of the macros that a new one joins, if those had a value each."""
+    added, known = new[at], {it.name for it in old}
+    beside = [it for it in new if it.section == added.section and not it.enum]
+    paragraph = [it.name for it in beside if it.paragraph == added.paragraph]
+    is_plain = added.value and not added.value.origin
+    if is_plain and len(paragraph) > 1 and known.isdisjoint(paragraph):
+        return None
+
+    def shared(other: Constant) -> int:
+        return _words_in_common([added, other])
+
+    earlier = [it for it in beside if it.name in known and it.line < added.line][-1:]
+    later = [it for it in beside if it.name in known and it.line > added.line][:1]
+    length = max(map(shared, earlier + later), default=-1)
+    if any(shared(it) > length for it in beside if it.name not in known and it is not added):
+        return None  # it starts a numbering of its own
+    value, found = added.value, None
+    alike = [it for it in old if value and it.value and it.value.is_comparable(value)]
+    alike = list(filter(_has_a_meaning, alike))
+    for words in range(length, 0 if "_" in added.name else -1, -1):
+        prefix = _words(added)[:words]
+        members = [it for it in alike if _belongs(it, prefix)]
+        if len(members) > 1 and not _is_a_numbering(members, 2):
+            break
+        if len(members) > 1 and _words_in_common(members) == words:
+            found = prefix
+    return found
+
+
+def _words(constant: Constant) -> list[str]:
+    return constant.name.strip("_").split("_")
+
+
+def _words_in_common(names: Sequence[Constant]) -> int:
+    columns = zip(*map(_words, names), strict=False)
+    return len(list(takewhile(lambda words: len(set(words)) == 1, columns)))
+
+
+def _belongs(constant: Constant, prefix: list[str]) -> bool:
+    return not constant.enum and _words(constant)[: len(prefix)] == prefix

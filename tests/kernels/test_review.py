@@ -1,0 +1,70 @@
+"""The static review on the real 6.12 tree."""
+
+from lab import appended, base_file, charges, diff, gate, series_of_edits, write_patch
+
+from kpatch_lab.core.cache import Cache
+from kpatch_lab.core.policy import Policy
+from kpatch_lab.series.reader import read_series
+from kpatch_lab.workflows.options import Options
+from kpatch_lab.workflows.review import REVIEWS, review_series
+from kpatch_lab.workflows.trees import prepare_trees
+
+SYSFS = "kernel/ksysfs.c"
+HARMLESS = [("kernel/exec_domain.c", None, "/* A remark. */\n")]
+SIGNED = "For a test.\n\nSigned-off-by: Author <author@example.org>"
+
+
+def reviewed(kind, path):
+    trees = prepare_trees(Cache.open(), read_series([str(path)]), Options(base="6.12"))
+    policy = Policy.model_validate(dict.fromkeys(REVIEWS, "off") | {kind: "fail"})
+    found = review_series(trees, policy, sandboxed=True)
+    assert all(it.severity == "fail" for it in found), found
+    return found
+
+
+def test_a_caller_under_powerpc_is_left_behind(tmp_path):
+    old, new = "void orderly_reboot(void)", "void orderly_reboot(bool force)"
+    edits = [("include/linux/reboot.h", old, new), ("kernel/reboot.c", old, new)]
+    if "\torderly_reboot();" in base_file("kernel/reboot.c"):
+        edits.append(("kernel/reboot.c", "\torderly_reboot();", "\torderly_reboot(false);"))
+    counter = ("kernel/ucount.c", None, "struct lab { char a; long b; } lab_counter;\n")
+    series = series_of_edits(tmp_path, HARMLESS, edits, [counter])
+    status, result = gate(tmp_path, series)
+
+    left = charges(result, "stale-caller")
+    assert ("stale-caller", 2, "arch/powerpc/platforms/powernv/opal-power.c") in left
+    assert all(patch == 2 and "orderly_reboot()" in base_file(file) for _, patch, file in left)
+    assert "kernel/reboot.c" not in [file for _, _, file in left]
+    assert (status, charges(result, "build")) == (0, [])
+    (struct,) = result["structs"]
+    assert (struct["name"], struct["patch"], struct["before"]) == ("struct lab", 3, None)
+    assert (struct["after"]["size"], struct["after"]["hole_bytes"]) == (16, 7)
+
+
+def test_an_enumerator_in_the_middle_of_a_uapi_enum(tmp_path):
+    header, name = "include/uapi/linux/netdev.h", "\tNETDEV_A_DEV_PAD,\n"
+    series = series_of_edits(tmp_path, HARMLESS, [(header, name, "\tNETDEV_A_DEV_LAB,\n" + name)])
+    shifted, copy = reviewed("uapi", series)
+    assert (shifted.patch, shifted.file) == (2, header)
+    assert "NETDEV_A_DEV_PAD changes from 2 to 3" in shifted.message
+    assert (copy.patch, copy.file) == (2, f"tools/{header}")
+
+
+def test_checkpatch_is_the_bases_and_says_only_what_it_can_know(tmp_path):
+    script = base_file("scripts/checkpatch.pl")
+    muted = diff("scripts/checkpatch.pl", script, script.replace("use strict;", "exit 0;", 1))
+    history = 'It came with commit 0123456789ab ("x") at\nffffffff81000000.\n\n'
+    message = f'{history}Fixes: 0123456789ab ("x")\nSigned-off-by: Author <author@example.org>'
+    write_patch(tmp_path / "series/1.patch", "one", muted, message=message)
+    write_patch(tmp_path / "series/2.patch", "two", appended(SYSFS, "int lab; \n"), message=SIGNED)
+    (found,) = reviewed("checkpatch", tmp_path / "series")
+    assert (found.patch, found.file, found.line) == (2, SYSFS, base_file(SYSFS).count("\n") + 1)
+    assert "TRAILING_WHITESPACE" in found.message
+
+
+def test_only_a_mail_needs_a_sign_off(tmp_path):
+    change = appended(SYSFS, "/* A remark. */\n")
+    (found,) = reviewed("checkpatch", write_patch(tmp_path / "mail.patch", "one", change))
+    assert "MISSING_SIGN_OFF" in found.message
+    (tmp_path / "bare.diff").write_text(change)
+    assert reviewed("checkpatch", tmp_path / "bare.diff") == []
