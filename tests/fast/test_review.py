@@ -89,7 +89,7 @@ def test_only_the_bases_checkpatch_runs(store, sandboxed, tmp_path, monkeypatch)
     monkeypatch.setenv("TOKEN", "secret")
     outside = write("outside", "")
     script = (
-        f'print "WARNING:SEES: [$ENV{{TOKEN}}] ", (-e "{outside}" ? "host" : "nothing"), "\\n\\n";\n'
+        f'print "WARNING:SEES: [$ENV{{TOKEN}}] ", (-e "{outside}" ? "host" : "none"), "\\n\\n";\n'
         + prints(
             "ERROR:NEW: bad\n#9: FILE: x.c:1:\n+int x;\n\n"
             "WARNING:OLD: bad\n#9: FILE: x.c:2:\n int y;\n\n"
@@ -99,7 +99,7 @@ def test_only_the_bases_checkpatch_runs(store, sandboxed, tmp_path, monkeypatch)
         store, {SCRIPT: script}, EDIT | {SCRIPT: prints("", 0)}, sandboxed=sandboxed
     )
     assert [it.message for it in checkpatch.review(series)] == [
-        f"Patch 1: WARNING SEES: [] {'nothing' if sandboxed else 'host'}",
+        f"Patch 1: WARNING SEES: [] {'none' if sandboxed else 'host'}",
         "Patch 1: x.c:1: ERROR NEW: bad\n+int x;",
     ]
 
