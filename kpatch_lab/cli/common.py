@@ -52,6 +52,11 @@ _KERNEL_OPTIONS = (
         metavar="NAME",
         help="`debug` adds KASAN, lockdep and UBSAN, and gives the guest more memory and time.",
     ),
+    click.option(
+        "--no-derive",
+        is_flag=True,
+        help="Do not enable the options that the changed code needs to be compiled.",
+    ),
     click.option("--image", metavar="NAME", help="Guest user space.  [default: busybox]"),
     click.option(
         "--timeout",

@@ -1,6 +1,7 @@
 """Architectures, each read from one file in vmimages/arch."""
 
 import platform
+from collections.abc import Iterable
 from functools import cache
 
 from kpatch_lab.core.data import VMIMAGES, Record, read_toml
@@ -37,6 +38,13 @@ class Arch(Record):
 
 def arch_names() -> list[str]:
     return sorted(path.stem for path in (VMIMAGES / "arch").glob("*.toml"))
+
+
+def architectures_of(paths: Iterable[str]) -> list[str]:
+    """Those in whose folder of a kernel tree any of `paths` is, the default one first."""
+    folders = {path.split("/")[1] for path in paths if path.startswith("arch/")}
+    names = [name for name in arch_names() if load_arch(name).kernel_arch in folders]
+    return sorted(names, key=lambda name: name != DEFAULT_ARCH)
 
 
 @cache

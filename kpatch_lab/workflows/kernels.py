@@ -33,6 +33,16 @@ class Kernels:
         self.trees = trees
         confinement = confinement_of(trees) if rig.sandboxed else None
         self.builder = Builder(trees.store, rig.toolchain, trees.line, rig.request, confinement)
+        self.wishes: Config = {}
+        self._rig, self._plain = rig, self
+
+    def with_options(self, wishes: Config) -> "Kernels":
+        """The plain kernels plus `wishes`, which need not survive."""
+        if not wishes:
+            return self._plain
+        other = Kernels(self._rig, self.trees)
+        other.wishes, other._plain = wishes, self._plain
+        return other
 
     def title(self, side: str) -> str:
         return f"the {side} kernel ({self.arch})"
@@ -67,8 +77,11 @@ class Kernels:
 
     @cached_property
     def base_config(self) -> Config:
+        start = on_top(self._plain.base_config, self.wishes) if self.wishes else None
         with self.base_at_fault():
-            config = self.builder.configure(self.trees.base, self.title("base"))
+            config = self.builder.configure(self.trees.base, self.title("base"), start)
+        if self.wishes:
+            return config
         request = self.builder.request
         lost = {
             name: value
@@ -104,7 +117,7 @@ class Kernels:
     def _carried(self, old: Source, config: Config, new: Source, title: str) -> Config:
         changed = self.trees.store.changed_files(old, new)
         if any(map(_SHAPES_THE_CONFIG.fullmatch, changed)):
-            return self.builder.configure(new, title, config)
+            return self.builder.configure(new, title, on_top(config, self.wishes))
         return config
 
     @contextmanager
@@ -129,7 +142,8 @@ class Kernels:
                 events.note(f"{error}\nBuilding the base, to see whether it has this error too.")
                 with self.base_at_fault():
                     self.builder.build(self.trees.base, self.base_config, self.title("base"))
-            guilty = patches[self.builder.first_failing(sources, self.base_config, error)]
+            start = on_top(self.base_config, self.wishes)
+            guilty = patches[self.builder.first_failing(sources, start, error)]
             raise SeriesError(
                 "build",
                 f"{guilty.label} does not compile for {self.arch}:\n{error}",
@@ -137,6 +151,11 @@ class Kernels:
                 file=error.file,
                 line=error.line,
             ) from error
+
+
+def on_top(config: Config, wishes: Config) -> dict[str, str]:
+    """kconfig takes the last mention of a choice, so the wishes go to the end."""
+    return {name: value for name, value in config.items() if name not in wishes} | dict(wishes)
 
 
 def listed(options: Config) -> str:

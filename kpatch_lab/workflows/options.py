@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from kpatch_lab.core.arch import DEFAULT_ARCH, Arch, load_arch
+from kpatch_lab.core import events
+from kpatch_lab.core.arch import DEFAULT_ARCH, Arch, architectures_of, load_arch
+from kpatch_lab.series.diff import scan
 from kpatch_lab.series.model import Series
+from kpatch_lab.series.paths import normalise_paths
 
 # Tried in this order for a series that names no base.
 KNOWN_BASES = ("6.12", "7.3")
@@ -21,6 +24,7 @@ class Options:
     image: str | None = None
     timeout: float | None = None
     no_sandbox: bool = False
+    no_derive: bool = False
     gated: bool = False
 
     def declared_base(self, series: Series) -> str | None:
@@ -32,6 +36,21 @@ class Options:
         return next(stated, None) if self.profile is None else self.profile
 
     def architectures(self, series: Series) -> list[Arch]:
-        return [
-            load_arch(name) for name in dict.fromkeys(self.arch or series.arch or [DEFAULT_ARCH])
-        ]
+        names = self.arch or series.arch or _inferred_architectures(series)
+        return [load_arch(name) for name in dict.fromkeys(names)]
+
+    def derives(self, series: Series) -> bool:
+        """A manifest that sets `config` has said what its series needs."""
+        return not self.no_derive and not any(part.config for part in series.stack)
+
+
+def _inferred_architectures(series: Series) -> list[str]:
+    touched = (
+        path.decode(errors="replace")
+        for patch in series.patches
+        for path in normalise_paths(scan(patch.diff), 1).touched
+    )
+    names = architectures_of(touched) or [DEFAULT_ARCH]
+    if names != [DEFAULT_ARCH]:
+        events.note(f"By its paths, the series is for {' and '.join(names)}. --arch overrides it.")
+    return names

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from kpatch_lab.build.kconfig import defined_options
@@ -12,12 +13,14 @@ from kpatch_lab.core.errors import InputError, suggestion
 from kpatch_lab.core.policy import read_policy
 from kpatch_lab.series.model import Series
 from kpatch_lab.series.reader import read_mutants
-from kpatch_lab.source.changes import changed_lines
+from kpatch_lab.source.changes import ChangedLines, changed_lines
 from kpatch_lab.verdict.findings import under_policy
 from kpatch_lab.verdict.lines import not_compiled_findings, not_executed_findings
 from kpatch_lab.verdict.observation import Check
 from kpatch_lab.verdict.result import BaseInfo, Result
 from kpatch_lab.workflows.comparison import Comparison, Depth
+from kpatch_lab.workflows.compile_only import compile_only
+from kpatch_lab.workflows.derived_fallback import on_derived_config
 from kpatch_lab.workflows.in_tree_choice import (
     choose_in_tree,
     refuse_unknown_targets,
@@ -31,7 +34,7 @@ from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.output import OutputFolder
 from kpatch_lab.workflows.record import RunRecord
 from kpatch_lab.workflows.review import history_of, review_series
-from kpatch_lab.workflows.rig import prepare_rig
+from kpatch_lab.workflows.rig import Rig, prepare_rig
 from kpatch_lab.workflows.sides import Sides
 from kpatch_lab.workflows.trees import NoBaseFits, Trees, compared_with, prepare_trees
 from kpatch_lab.workflows.trust import wants_sandbox
@@ -115,16 +118,25 @@ class _Validation:
         coverage = choices.coverage or (options.gated and policy.not_executed != "off")
         each_patch = options.gated and bool(series.patches)
         depth = Depth(each_patch, choices.boot_each, coverage, in_tree)
-        finished = []
+
+        def compare(rig: Rig, suite: Suite, own: list[Check], kernels: Kernels) -> Comparison:
+            sides = Sides(rig, kernels, suite, choices.repeat, self.out, record.kernels)
+            comparison = Comparison(sides, own, changed, depth, record)
+            comparison.run()
+            return comparison
+
+        to_derive = changed if options.derives(series) else ChangedLines()
+        finished, given_up = [], []
         for rig, suite, own in zip(rigs, suites, checks, strict=True):
             with record.as_findings(rig.arch.name):
                 rig = rig_for_in_tree(rig, trees, in_tree)
-                sides = Sides(
-                    rig, Kernels(rig, trees), suite, choices.repeat, self.out, record.kernels
-                )
-                comparison = Comparison(sides, own, changed, depth, record)
-                comparison.run()
+                attempt = partial(compare, rig, suite, own)
+                comparison, derived = on_derived_config(Kernels(rig, trees), to_derive, attempt)
                 finished.append(comparison)
+                given_up += [derived] if derived else []
+        for derived in given_up:
+            with record.as_findings(derived.arch):
+                compile_only(derived, changed, each_patch, record)
         record.diff = marked_diff(trees, changed, record.reach)
         if len(finished) == len(rigs):
             record.findings += under_policy(not_compiled_findings(changed, record.reach), policy)

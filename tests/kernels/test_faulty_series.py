@@ -127,7 +127,7 @@ def test_patch_that_changes_nothing_under_proves(tmp_path):
 
 def test_change_that_is_not_compiled_is_no_pass(tmp_path):
     patch = write_patch(tmp_path / "a.patch", "net", appended("net/socket.c", "not even C\n"))
-    status, result = run(tmp_path, patch)
+    status, result = run(tmp_path, patch, "--no-derive")
 
     assert status == 3
     assert "net/socket.c was changed but not compiled" in result["cause"]

@@ -71,7 +71,8 @@ class Symbol:
     @cached_property
     def by_default(self) -> Condition:
         """When it is on without being set or selected. The first default that applies counts."""
-        ways, earlier = [], []
+        ways: list[Condition] = []
+        earlier: list[Condition] = []
         for entry in self.entries:
             for value, test in entry.defaults:
                 applies = all_of([entry.dependency, parse_condition(test)])

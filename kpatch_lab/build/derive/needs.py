@@ -20,6 +20,11 @@ _TESTS = {
     "IS_REACHABLE": "({0}=y)",
     "IS_MODULE": "({0}=m)",
 }
+# A function or a variable, or a macro such as DEFINE_PER_CPU or EXPORT_SYMBOL, at a line's start.
+_DEFINITION = (
+    r"(?!static\b|extern\b)(\w[\w *]*[ *])?{0}\b(?!.*\);)(?!\s*\{{)"
+    r"|(DEFINE|EXPORT|SYM)_\w+\((.*\W)?{0}\b"
+)
 _MOST_USERS = 30
 _LONGEST_CHAIN = 3  # of files that include each other
 
@@ -28,7 +33,7 @@ class Needs:
     """Of one tree. The search for a file's users ends at one that `config` compiles."""
 
     def __init__(self, files: TreeFiles, arch: str, config: Options) -> None:
-        self.files, self._arch, self._config = files, arch, config
+        self.files, self.arch, self.config = files, arch, config
         self._makefiles = Makefiles(files, arch)
         self._objects: dict[str, dict[str, Condition]] = {}
         self._lines: dict[str, dict[int, Line]] = {}
@@ -44,6 +49,22 @@ class Needs:
         tests = (lines[at].conditions for at in numbers if at in lines and lines[at].is_code)
         return [all_of([self.of_file(path), _of_tests(it)]) for it in dict.fromkeys(tests)]
 
+    def of_symbols(self, symbols: Collection[str]) -> list[Condition]:
+        """For each of the linker's symbols, that one of its definitions is compiled."""
+        if not symbols:
+            return []
+        pattern = rf"^(\w.*\W)?({'|'.join(symbols)})\b"
+        found = list(self.files.grep(pattern, ["**/*.c", "**/*.S"]))
+        return [
+            any_of(
+                goal
+                for path, number, text in found
+                if re.match(_DEFINITION.format(symbol), text)
+                for goal in self.of_lines(path, [number])
+            )
+            for symbol in symbols
+        ]
+
     def objects(self, path: str, depth: int = 0) -> dict[str, Condition]:
         """The objects that `path` can go into, each with the condition for it."""
         if path not in self._objects:
@@ -54,7 +75,7 @@ class Needs:
 
     def _is_ours(self, path: str) -> bool:
         # A few folders of arch/, such as arm/xen, are shared, but are left to their owner.
-        ours = not path.startswith("arch/") or path.startswith(f"arch/{self._arch}/")
+        ours = not path.startswith("arch/") or path.startswith(f"arch/{self.arch}/")
         return ours and self.files.read(path) is not None
 
     def _find_objects(self, path: str, depth: int) -> dict[str, Condition]:
@@ -67,7 +88,7 @@ class Needs:
             included = _of_tests(self._read(user)[number].conditions)
             for name, when in self.objects(user, depth + 1).items():
                 found[name] = any_of([found.get(name, NEVER), all_of([when, included])])
-                if found[name].holds(self._config):
+                if found[name].holds(self.config):
                     return found
         if target and not found and (when := self._makefiles.anywhere(target)) is not NEVER:
             return {target: when}
@@ -95,7 +116,7 @@ class Needs:
     def _rank(self, path: str) -> int:
         if path.endswith(".h"):
             return 2
-        return 0 if self._makefiles.near(_object_of(path)).holds(self._config) else 1
+        return 0 if self._makefiles.near(_object_of(path)).holds(self.config) else 1
 
     def _read(self, path: str) -> dict[int, Line]:
         if path not in self._lines:

@@ -7,7 +7,7 @@ from functools import cached_property
 from kpatch_lab.build.config import Options
 from kpatch_lab.build.derive.dependencies import Symbol, read_symbols
 from kpatch_lab.build.derive.files import TreeFiles
-from kpatch_lab.build.derive.logic import NEVER, Condition
+from kpatch_lab.build.derive.logic import Condition
 from kpatch_lab.build.derive.solver import Solver, Step
 
 _MOST_ROUNDS = 4
@@ -28,8 +28,11 @@ class Problem:
     def symbols(self) -> Mapping[str, Symbol]:
         return read_symbols(self.files, self.arch)
 
-    def is_open(self, config: Options) -> bool:
-        return any(goal is not NEVER and not goal.holds(config) for goal in self.goals)
+    def is_open(self, config: Options, may_turn_off: bool) -> bool:
+        """Whether the Kconfig files are worth reading."""
+        unmet = (goal for goal in self.goals if not goal.holds(config))
+        names = (name for goal in unmet for name in goal.options())
+        return any(may_turn_off or config.get(name) != "y" for name in names)
 
     def compiles_code(self, changes: Options) -> bool:
         config = {**self.config, **changes}
@@ -91,16 +94,15 @@ def _proposed(
 ) -> Iterator[tuple[int, Condition, Step]]:
     """An option is turned off only where nothing at all would be compiled otherwise."""
     settled: dict[str, str] = {}
-    for at, problem in enumerate(problems):
-        if not problem.is_open(config := {**problem.config, **settled}):
-            continue
-        solver = Solver(problem.symbols, config, {*fixed, *settled})
-        for earlier in problems[:at]:
-            for goal in earlier.goals:
-                solver.keep(goal)
-        for may_turn_off in (False, True):
+    for may_turn_off in (False, True):
+        for at, problem in enumerate(problems):
             if may_turn_off and any(it.compiles_code(settled) for it in problems):
-                break
+                return
+            if not problem.is_open(config := {**problem.config, **settled}, may_turn_off):
+                continue
+            solver = Solver(problem.symbols, config, {*fixed, *settled})
+            for goal in (goal for earlier in problems[:at] for goal in earlier.goals):
+                solver.keep(goal)
             for goal in problem.goals:
                 if (step := solver.meet(goal, may_turn_off)) and step.values:
                     settled |= step.values

@@ -1,0 +1,114 @@
+"""Usage: derive_config.py [SEED...]  How many of 30 random C files the derived config enables.
+
+The files are drawn from those in drivers/, fs/, net/, mm/ and kernel/ that allmodconfig builds on
+x86-64. Each gets a patch of its own. The judge is kbuild: make reads the tree's Makefile.build for
+each folder on the way to the file, under the derived .config. Nothing is compiled.
+"""
+
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from kpatch_lab.build.config import format_options
+from kpatch_lab.core.cache import Cache
+from kpatch_lab.series.model import Patch, Series
+from kpatch_lab.source.changes import changed_lines
+from kpatch_lab.workflows.derive import derived_kernels
+from kpatch_lab.workflows.kernels import Kernels
+from kpatch_lab.workflows.options import Options
+from kpatch_lab.workflows.single import prepare_kernels
+from kpatch_lab.workflows.trees import prepare_trees
+
+FOLDERS = ("drivers/", "fs/", "net/", "mm/", "kernel/")
+DRAWN, TARGET = 30, 27
+OPTIONS = Options(base="6.12", no_derive=True)
+LISTING = """
+include config
+include $(srctree)/scripts/Makefile.build
+$(info y $(if $(need-builtin),$(real-obj-y) $(lib-y)))
+$(info m $(real-obj-m))
+$(info folders $(subdir-ym))
+listing: ; @:
+"""
+
+
+def built_files(tree, config, enters):
+    """For each C file that kbuild would compile: y or m, and the folders that lead to it."""
+    found = defaultdict(lambda: ["m", set()])
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "config").write_text(config)
+        Path(scratch, "Makefile").write_text(LISTING)
+        todo = [((".",), "1")]
+        while todo:
+            chain, built_in = todo.pop()
+            given = {"srctree": tree, "VPATH": tree, "obj": chain[-1], "need-builtin": built_in}
+            given |= {"need-modorder": 1, "SRCARCH": "x86", "ARCH": "x86", "CC": "true"}
+            argv = ["make", "-rR", "listing", *(f"{name}={it}" for name, it in given.items())]
+            said = subprocess.check_output(argv, cwd=scratch, text=True).splitlines()[-3:]
+            lists = {it.split()[0]: set(map(os.path.normpath, it.split()[1:])) for it in said}
+            for how in "my":
+                for name in (f"{it[:-2]}.c" for it in lists[how] if it.endswith(".o")):
+                    if name.startswith(FOLDERS) and Path(tree, name).is_file():
+                        found[name][0] = max(found[name][0], how)
+                        found[name][1].update(chain)
+            for folder in filter(enters, lists["folders"]):
+                todo.append(((*chain, folder), "1" * (f"{folder}/built-in.a" in lists["y"])))
+    return found
+
+
+def population(kernels):
+    with kernels.builder.workspace(kernels.trees.base) as workspace:
+        assert not workspace.make("KCONFIG_CONFIG=.config.all", "allmodconfig").returncode
+        config = (workspace.objects / ".config.all").read_text()
+        return built_files(workspace.source, config, lambda it: f"{it}/".startswith(FOLDERS))
+
+
+def derive_for(rig, base, path):
+    """The kernels of a series that adds a line to `path`, and the seconds that deriving took."""
+    first = base.store.read(base.base, path).splitlines(keepends=True)[0]
+    diff = f"--- a/{path}\n+++ b/{path}\n@@ -1 +1,2 @@\n+int added;\n ".encode() + first
+    series = Series(path, (Patch(1, "Add a line", "", diff, path),))
+    trees = prepare_trees(Cache.open(), series, OPTIONS)
+    started = time.monotonic()
+    changed = changed_lines(trees.store, trees.beneath, trees.after_each)
+    return derived_kernels(Kernels(rig, trees), changed), time.monotonic() - started
+
+
+def measure(rig, plain, every, seed):
+    enabled, sizes, seconds = [], [], []
+    for path in random.Random(seed).sample(sorted(every), DRAWN):
+        kernels, took = derive_for(rig, plain.trees, path)
+        config = kernels.patched_config
+        with plain.builder.workspace(plain.trees.base) as workspace:
+            built = built_files(
+                workspace.source, format_options(config), every[path][1].__contains__
+            )
+        how = built[path][0] if path in built else "-"
+        enabled += [how] if path in built else []
+        sizes.append(sum(it in "ym" and plain.base_config.get(n) != it for n, it in config.items()))
+        seconds.append(took)
+        print(how, path, *(name for name, it in kernels.wishes.items() if it != "n"), flush=True)
+    print(
+        f"seed {seed}: {len(enabled)} of {DRAWN} enabled (target {TARGET}), "
+        f"{enabled.count('y')} built in; options gained: median {statistics.median(sizes):.0f}, "
+        f"most {max(sizes)}; median {statistics.median(seconds):.1f} s"
+    )
+    return len(enabled) >= TARGET
+
+
+def main(seeds):
+    rig, plain = prepare_kernels(Series("none"), OPTIONS)
+    every = population(plain)
+    print(f"Linux {plain.trees.found.version}: drawing from {len(every)} files", flush=True)
+    met = [measure(rig, plain, every, seed) for seed in seeds]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main([int(it) for it in sys.argv[1:]] or [1, 2]))

@@ -1,0 +1,36 @@
+"""A change under an option that the lab's profile leaves off."""
+
+import pytest
+from lab import charges, gate, series_of_edits
+
+CRC8 = "lib/crc8.c"
+
+
+@pytest.fixture
+def series(tmp_path):
+    return series_of_edits(
+        tmp_path,
+        [("kernel/exec_domain.c", None, "/* A remark. */\n")],
+        [(CRC8, "while (nbytes-- > 0)", "while (nbytes--)")],
+    )
+
+
+def test_the_derived_config_compiles_it_into_both_kernels(tmp_path, series):
+    status, result = gate(tmp_path, series)
+
+    assert (status, charges(result, "not-compiled")) == (0, [])
+    assert any("get CONFIG_CRC8=y." in note for note in result["notes"])
+    configs = {
+        it["side"]: (tmp_path / "out" / it["config"]).read_text() for it in result["kernels"]
+    }
+    assert "CONFIG_CRC8=y" in configs["base"]
+    assert configs["patched"] == configs["base"]
+    (diff,) = (it for it in result["diff"] if it["new_path"] == CRC8)
+    assert [it["compiled"] for it in diff["lines"] if it["patch"]] == [True, True]
+
+
+def test_without_it_the_change_is_no_pass(tmp_path, series):
+    status, result = gate(tmp_path, series, "--no-derive")
+
+    assert (status, charges(result, "not-compiled")) == (3, [("not-compiled", 2, CRC8)])
+    assert result["verdict"] == "inconclusive"
