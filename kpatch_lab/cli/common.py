@@ -11,7 +11,7 @@ from typing import TypeVar
 import click
 
 from kpatch_lab.core.errors import ExitStatus, GuestTimeout, InputError, KpatchLabError
-from kpatch_lab.report.text import printable
+from kpatch_lab.report.escaping import plain
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -103,5 +103,5 @@ def exit_statuses(*, passes_on_a_status: bool = False) -> Iterator[None]:
         message = str(error)
         if not isinstance(error, KpatchLabError | OSError):
             message = f"internal error: {error!r}. KPATCH_LAB_DEBUG=1 shows where."
-    click.echo(f"kpatch-lab: {printable(message)}", err=True)
+    click.echo(f"kpatch-lab: {plain(message)}", err=True)
     sys.exit(status)

@@ -52,7 +52,15 @@ def _in_the_tree(path: str) -> str:
     return os.path.normpath(path.rpartition("/.build/")[2]).removeprefix("../")
 
 
-def enclosing_functions(vmlinux: Path, addresses: Iterable[int]) -> tuple[tuple[int, int], ...]:
+def function_starts(vmlinux: Path) -> dict[int, str]:
+    listing = process.output([process.require("readelf", "binutils"), "-Ws", vmlinux])
+    rows = re.findall(r"^ *\d+: (\w+) +\w+ FUNC .* (\S+)$", listing, re.M)
+    return {int(address, 16): name for address, name in rows}
+
+
+def enclosing_functions(
+    vmlinux: Path, starts: Iterable[int], addresses: Iterable[int]
+) -> tuple[tuple[int, int], ...]:
     """A few ranges, as start and size, that hold each address's whole function."""
     with vmlinux.open("rb") as file:
         text = [
@@ -60,9 +68,7 @@ def enclosing_functions(vmlinux: Path, addresses: Iterable[int]) -> tuple[tuple[
             for section in ELFFile(file).iter_sections()
             if section["sh_flags"] & 4  # SHF_EXECINSTR
         ]
-    listing = process.output([process.require("readelf", "binutils"), "-Ws", vmlinux])
-    starts = {int(it, 16) for it in re.findall(r"^ *\d+: (\w+) +\w+ FUNC ", listing, re.M)}
-    edges = sorted(starts.union(*text))
+    edges = sorted(set(starts).union(*text))
     spans: list[list[int]] = []
     for address in sorted(addresses):
         at = bisect.bisect_right(edges, address)

@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 
 from kpatch_lab.core import events
-from kpatch_lab.report.text import duration, printable
+from kpatch_lab.report.escaping import plain
+from kpatch_lab.report.text import duration
 
 _SECONDS_BETWEEN_LINES = 15
 
@@ -43,7 +44,7 @@ class PlainProgress:
 
     def line(self, text: str) -> None:
         self._last_line = time.monotonic()
-        self._write(printable(text))
+        self._write(plain(text))
 
     def _how_far(self, event: events.Progress) -> str:
         now = time.monotonic()

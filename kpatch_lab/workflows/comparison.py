@@ -140,9 +140,10 @@ class Comparison:
 
         if not self._depth.coverage:
             return attempt(None)
-        launcher = self.sides.rig.launcher
-        with measuring(launcher.cache, patched.kernel, self._changed.added) as coverage:
-            if launcher.qemu.accelerator.name == "kvm" and coverage.trace:
+        rig = self.sides.rig
+        self.sides.boot(patched)
+        with measuring(rig, patched.kernel, self._changed.added) as coverage:
+            if rig.launcher.qemu.accelerator.name == "kvm" and coverage.trace:
                 events.note("For coverage, the checks also run once under emulation.")
                 with suppress(SeriesError):
                     attempt(coverage.trace)
