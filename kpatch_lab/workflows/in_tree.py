@@ -7,7 +7,7 @@ from kpatch_lab.build.kunit_suites import defined_suites
 from kpatch_lab.build.selftests import Selftests, build_selftests
 from kpatch_lab.checks import kselftest, kunit_results
 from kpatch_lab.checks.bench import Bench
-from kpatch_lab.checks.cases import gather_rounds
+from kpatch_lab.checks.cases import Summary, gather_rounds
 from kpatch_lab.checks.kunit import KUnit, matches
 from kpatch_lab.core import events
 from kpatch_lab.core.errors import suggestion
@@ -51,6 +51,8 @@ class InTreeTests:
             )
         for asked, ids in self._ids.items():
             runs = [run for it in sorted(ids) for run in patched.get(it, [])]
+            below = [case for run in runs if isinstance(run, Summary) for case in run.cases]
+            runs += [run for case in below for run in patched[case]]
             if not ids:
                 message = f"{asked} matches no test on either kernel.{self._hint(asked)}"
             elif not any(map(_shows_something, runs)):
