@@ -8,9 +8,7 @@ from pathlib import Path
 
 from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.core.settings import GuestSettings
-from kpatch_lab.guest.agent import Agent
 from kpatch_lab.guest.guest import Guest
-from kpatch_lab.guest.machine import Machine
 from kpatch_lab.guest.snapshot import Launcher, Snapshot
 from kpatch_lab.guest.trace import Trace
 
@@ -33,16 +31,8 @@ class Bench:
 
     def unbooted(self, cmdline: str, cleanup: ExitStack) -> Guest:
         """A guest whose boot is itself the test, and so must never come from the cache."""
-        trace, qemu = self.trace, self.launcher.tracing(self.trace).qemu
         settings = self.settings.overridden_by(GuestSettings(cmdline=cmdline))
-        image = self.launcher.image(settings.image)
-        initramfs = image.initramfs_for(self.launcher.cache, self.kernel)
-        arguments = qemu.machine_arguments(settings, self.kernel.image, initramfs)
-        tracing = trace.arguments(trace.new_file()) if trace else []
-        machine = Machine([qemu.program, *arguments, *tracing], cleanup)
-        agent = Agent(machine.sockets["agent"], machine.watch)
-        cleanup.callback(agent.close)
-        return Guest(self.kernel, machine, agent, qemu.accelerator.timeout_scale)
+        return self.launcher.tracing(self.trace).unbooted(self.kernel, settings, cleanup)
 
     def log(self, kind: str, name: str, text: str) -> None:
         file = re.sub(r"[^\w.-]", "_", f"{kind}-{name}", flags=re.A)[:200]

@@ -87,10 +87,8 @@ class Launcher:
     def snapshot(self, kernel: Kernel, settings: GuestSettings) -> Snapshot:
         """The booted `kernel`, from the cache or by booting it now."""
         image = self.image(settings.image)
-        initramfs = image.initramfs_for(self.cache, kernel)
-        argv = (self.qemu.program, *self.qemu.machine_arguments(settings, kernel.image, initramfs))
+        argv = self._command(kernel, settings)
         scale = self.qemu.accelerator.timeout_scale
-
         trace = self._trace
 
         def boot(into: Path) -> None:
@@ -118,6 +116,15 @@ class Launcher:
         if trace:
             shutil.copyfile(folder / "trace", trace.folder / f"{key}.trace")
         return Snapshot(kernel, argv, folder, scale, trace)
+
+    def unbooted(self, kernel: Kernel, settings: GuestSettings, cleanup: ExitStack) -> Guest:
+        tracing = self._trace.arguments(self._trace.new_file()) if self._trace else []
+        argv = [*self._command(kernel, settings), *tracing]
+        return _launch(kernel, argv, self.qemu.accelerator.timeout_scale, cleanup)
+
+    def _command(self, kernel: Kernel, settings: GuestSettings) -> tuple[str, ...]:
+        initramfs = self.image(settings.image).initramfs_for(self.cache, kernel)
+        return (self.qemu.program, *self.qemu.machine_arguments(settings, kernel.image, initramfs))
 
     def _host_identity(self) -> str:
         """Under KVM the guest has seen the host's CPU, and a cache may move to another host."""

@@ -16,9 +16,7 @@ from kpatch_lab.verdict.compare import compare
 from kpatch_lab.verdict.findings import boot_findings, detector_findings, under_policy
 from kpatch_lab.verdict.lines import Marks, Reach, is_kernel_code
 from kpatch_lab.verdict.observation import Check, Runs
-from kpatch_lab.verdict.result import (
-    Outcome,
-)
+from kpatch_lab.verdict.result import Outcome
 from kpatch_lab.workflows.blame import Blame
 from kpatch_lab.workflows.coverage import measuring
 from kpatch_lab.workflows.each_patch import build_each_patch
