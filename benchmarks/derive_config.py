@@ -62,11 +62,15 @@ def built_files(tree, config, enters):
     return found
 
 
+def in_the_folders(folder):
+    return f"{folder}/".startswith(FOLDERS)
+
+
 def population(kernels):
     with kernels.builder.workspace(kernels.trees.base) as workspace:
         assert not workspace.make("KCONFIG_CONFIG=.config.all", "allmodconfig").returncode
         config = (workspace.objects / ".config.all").read_text()
-        return built_files(workspace.source, config, lambda it: f"{it}/".startswith(FOLDERS))
+        return built_files(workspace.source, config, in_the_folders)
 
 
 def derive_for(rig, base, path):
@@ -82,7 +86,11 @@ def derive_for(rig, base, path):
 
 def measure(rig, plain, every, seed):
     enabled, sizes, seconds = [], [], []
-    for path in random.Random(seed).sample(sorted(every), DRAWN):
+    plain_text = format_options(plain.base_config)
+    drawn = random.Random(seed).sample(sorted(every), DRAWN)
+    with plain.builder.workspace(plain.trees.base) as workspace:
+        already = built_files(workspace.source, plain_text, in_the_folders).keys() & drawn
+    for path in drawn:
         kernels, took = derive_for(rig, plain.trees, path)
         config = kernels.patched_config
         with plain.builder.workspace(plain.trees.base) as workspace:
@@ -95,7 +103,7 @@ def measure(rig, plain, every, seed):
         seconds.append(took)
         print(how, path, *(name for name, it in kernels.wishes.items() if it != "n"), flush=True)
     print(
-        f"seed {seed}: {len(enabled)} of {DRAWN} enabled (target {TARGET}), "
+        f"seed {seed}: {len(enabled)} of {DRAWN} enabled (target {TARGET}; plain: {len(already)}), "
         f"{enabled.count('y')} built in; options gained: median {statistics.median(sizes):.0f}, "
         f"most {max(sizes)}; median {statistics.median(seconds):.1f} s"
     )

@@ -139,6 +139,14 @@ config SMALL
 config ONLY_MODULE
     tristate "module"
     depends on m
+config TUNER
+    tristate "tuner"
+    depends on NET && EXPERT
+    default m
+config USUAL
+    bool "usual"
+    depends on NET && EXPERT && COMPILE_TEST
+    default y
 config NEEDS_TOOL
     def_bool $(success,false)
 config NOT_WITH_NET
@@ -168,6 +176,8 @@ def solver(given="", fixed="LAB"):
         ("AUTOMATIC", "NET"),
         ("ONLY_MODULE", "ONLY_MODULE=m"),
         ("FAST", "EXPERT FAST"),
+        ("TUNER", "NET EXPERT TUNER"),
+        ("USUAL", "NET EXPERT COMPILE_TEST USUAL"),
         ("OURS", "OURS"),
         ("LAB", ""),
     ],

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from kpatch_lab.build.config import Options
 from kpatch_lab.build.derive.dependencies import Symbol
-from kpatch_lab.build.derive.logic import LEVELS, Condition, any_of, negated
+from kpatch_lab.build.derive.logic import LEVELS, NEVER, Condition, any_of, negated
 
 # An option that follows from another costs 1. A module's code is not traced, so it is dear.
 _COSTS = {"y": 3, "m": 100, "n": 30}
@@ -119,7 +119,9 @@ class Solver:
         # A default that applies already, and left the option off, tests the toolchain.
         spent = symbol.by_default.holds(self._given)
         indirect = symbol.selected if spent else any_of([symbol.by_default, symbol.selected])
-        found = self._raise(indirect, level, replace(step, cost=step.cost + 1), limit, path)
+        follows = value == "y" and symbol.visible is NEVER
+        step = replace(step, cost=step.cost + 1) if follows else self._charged(step, value)
+        found = self._raise(indirect, level, step, limit, path)
         return found and self._assign(found, name, value)
 
     def _lower(
