@@ -24,7 +24,9 @@ def reviewed(kind, path):
 
 def test_a_caller_under_powerpc_is_left_behind(tmp_path):
     old, new = "void orderly_reboot(void)", "void orderly_reboot(bool force)"
+    summary = "Trigger an orderly system reboot\n"
     edits = [("include/linux/reboot.h", old, new), ("kernel/reboot.c", old, new)]
+    edits.append(("kernel/reboot.c", summary, f"{summary} * @force: unused\n"))
     if "\torderly_reboot();" in base_file("kernel/reboot.c"):
         edits.append(("kernel/reboot.c", "\torderly_reboot();", "\torderly_reboot(false);"))
     counter = ("kernel/ucount.c", None, "struct lab { char a; long b; } lab_counter;\n")
