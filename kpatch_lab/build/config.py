@@ -47,7 +47,9 @@ class ConfigRequest:
         }
 
 
-def config_request(arch: Arch, fragments: Sequence[str]) -> ConfigRequest:
+def config_request(
+    arch: Arch, fragments: Sequence[str], whole: Path | None = None
+) -> ConfigRequest:
     """The lab's profile plus `fragments`, each a file or one option. The last mention wins."""
     profile = parse_options(read_text(VMIMAGES / "profile.config") + arch.config, "the profile")
     required = dict.fromkeys(_ALWAYS_ON, "y")

@@ -48,6 +48,11 @@ _KERNEL_OPTIONS = (
         help="Add a fragment or one option; every option must survive. May be repeated.",
     ),
     click.option(
+        "--base-config",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="Start from this whole .config instead of the lab's small one.",
+    ),
+    click.option(
         "--profile",
         metavar="NAME",
         help="`debug` adds KASAN, lockdep and UBSAN, and gives the guest more memory and time.",
@@ -57,7 +62,18 @@ _KERNEL_OPTIONS = (
         is_flag=True,
         help="Do not enable the options that the changed code needs to be compiled.",
     ),
-    click.option("--image", metavar="NAME", help="Guest user space.  [default: busybox]"),
+    click.option(
+        "--image",
+        metavar="NAME",
+        help="Guest user space: busybox, debian, or host for this machine's.  [default: busybox]",
+    ),
+    click.option(
+        "--share",
+        metavar="DIR",
+        multiple=True,
+        help="Mount this folder in the guest, at the same path. May be repeated.",
+    ),
+    click.option("--net", is_flag=True, help="Let the guest reach the network through this host."),
     click.option(
         "--timeout",
         type=float,
@@ -78,6 +94,27 @@ def kernel_options(command: F) -> F:
     for option in reversed(_KERNEL_OPTIONS):
         command = option(command)
     return command
+
+
+prebuilt_option = click.option(
+    "--kernel",
+    type=click.Path(exists=True, path_type=Path),
+    multiple=True,
+    help="Boot a kernel that is built already: a build folder, or in turn an image, its vmlinux "
+    "and its modules, or a Debian package and its debug package.",
+)
+
+
+def failure_options(command: F) -> F:
+    keep_dump = click.option(
+        "--keep-dump", is_flag=True, help="Save a vmcore of a guest that crashed or hung."
+    )
+    on_failure = click.option(
+        "--on-failure",
+        type=click.Choice(["inspect", "shell"]),
+        help="Stop at a failure, with drgn or a shell on its guest.",
+    )
+    return keep_dump(on_failure(command))
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kpatch_lab.cli.common import exit_statuses
+from kpatch_lab.cli.common import exit_statuses, failure_options, prebuilt_option
 from kpatch_lab.cli.inputs import input_options, parse_inputs
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def _guest(
 ) -> Iterator["Guest"]:
     from kpatch_lab.cli.progress import showing_progress
     from kpatch_lab.workflows.inputs import series_to_boot
-    from kpatch_lab.workflows.single import running_guest
+    from kpatch_lab.workflows.running import running_guest
 
     inputs, options = parse_inputs(names, given)
     with (
@@ -55,7 +55,9 @@ def _guest(
 @click.command("exec", cls=_WithGuestCommand)
 @click.argument("series", nargs=-1, metavar="[SERIES]... -- COMMAND...")
 @input_options
+@prebuilt_option
 @_kernel_side
+@failure_options
 def exec_command(series: tuple[str, ...], command: list[str], **options: Any) -> None:
     """Run a command in a guest, and end with its status.
 
@@ -74,6 +76,7 @@ def exec_command(series: tuple[str, ...], command: list[str], **options: Any) ->
 @click.command()
 @click.argument("series", nargs=-1)
 @input_options
+@prebuilt_option
 @_kernel_side
 @click.option("--gdb", is_flag=True, help="Open QEMU's gdb stub, and print the command to attach.")
 def shell(series: tuple[str, ...], **options: Any) -> None:
@@ -91,6 +94,7 @@ def shell(series: tuple[str, ...], **options: Any) -> None:
 @click.command()
 @click.argument("series", nargs=-1, metavar="[SERIES]... [SCRIPT.py]")
 @input_options
+@prebuilt_option
 @_kernel_side
 @click.option("-e", "code", metavar="CODE", help="Run this Python code instead of a prompt.")
 def inspect(series: tuple[str, ...], code: str | None, **options: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from kpatch_lab.cli.common import F, exit_statuses
+from kpatch_lab.cli.common import F, exit_statuses, failure_options
 from kpatch_lab.cli.inputs import input_options, parse_inputs
 from kpatch_lab.cli.report import answering_b4, format_option, mail_from_b4
 
@@ -55,7 +55,7 @@ _VERDICT_OPTIONS = (
 def _verdict_options(command: F) -> F:
     for option in reversed(_VERDICT_OPTIONS):
         command = option(command)
-    return click.argument("series", nargs=-1)(input_options(command))
+    return click.argument("series", nargs=-1)(input_options(failure_options(command)))
 
 
 @click.command()

@@ -19,10 +19,16 @@ class Options:
     tree: Path | None = None
     arch: tuple[str, ...] = ()
     config: tuple[str, ...] = ()
+    base_config: Path | None = None
+    kernel: tuple[Path, ...] = ()
     profile: str | None = None
     llvm: bool = False
     image: str | None = None
+    share: tuple[str, ...] = ()
+    net: bool = False
     timeout: float | None = None
+    keep_dump: bool = False
+    on_failure: str | None = None
     no_sandbox: bool = False
     no_derive: bool = False
     gated: bool = False

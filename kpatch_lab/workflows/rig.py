@@ -30,7 +30,9 @@ def prepare_rig(cache: Cache, arch: Arch, series: Series, options: Options, sand
     """Whatever is missing or misspelt comes out here, before minutes of building."""
     profile = load_profile(options.chosen_profile(series))
     fragments = [fragment for part in series.stack for fragment in part.config]
-    request = config_request(arch, [*profile.options, *fragments, *options.config])
+    request = config_request(
+        arch, [*profile.options, *fragments, *options.config], options.base_config
+    )
     if options.gated:
         request = request.without_werror()
     settings = GuestSettings()

@@ -18,7 +18,8 @@ from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.guest.snapshot import BootFailed
 from kpatch_lab.series.model import Series
 from kpatch_lab.workflows.options import Options
-from kpatch_lab.workflows.single import prepare_kernels, running_guest
+from kpatch_lab.workflows.running import running_guest
+from kpatch_lab.workflows.single import prepare_kernels
 
 
 @pytest.fixture(scope="module", autouse=True)

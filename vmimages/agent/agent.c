@@ -435,6 +435,24 @@ static void wake_up(int signum)
 {
 }
 
+/* A distribution's kernel has the port's driver as a module. */
+static void load_boot_modules(void)
+{
+	FILE *list = fopen("/etc/boot-modules", "re");
+	char path[512];
+
+	if (!list)
+		return;
+	while (fscanf(list, "%511s", path) == 1) {
+		int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+		if (fd < 0 || (syscall(SYS_finit_module, fd, "", 0) && errno != EEXIST))
+			fprintf(stderr, "cannot load %s: %m\n", path);
+		close(fd);
+	}
+	fclose(list);
+}
+
 int main(void)
 {
 	sigset_t child, unblocked;
@@ -453,6 +471,7 @@ int main(void)
 	signal(SIGCHLD, wake_up);
 	signal(SIGPIPE, SIG_IGN);
 
+	load_boot_modules();
 	open_port();
 	send_frame(HELLO, 0, NULL, 0);
 	for (;;)
