@@ -24,6 +24,8 @@ class Rig:
     request: ConfigRequest
     settings: GuestSettings
     sandboxed: bool
+    keep_dump: bool = False
+    on_failure: str | None = None
 
 
 def prepare_rig(cache: Cache, arch: Arch, series: Series, options: Options, sandboxed: bool) -> Rig:
@@ -51,4 +53,14 @@ def prepare_rig(cache: Cache, arch: Arch, series: Series, options: Options, sand
         settings = settings.overridden_by(GuestSettings(timeout=unscaled))
     launcher = Launcher(cache, find_toolchain(arch), qemu)
     launcher.image(settings.image)
-    return Rig(arch, find_toolchain(arch, options.llvm), launcher, request, settings, sandboxed)
+    toolchain = find_toolchain(arch, options.llvm)
+    return Rig(
+        arch,
+        toolchain,
+        launcher,
+        request,
+        settings,
+        sandboxed,
+        options.keep_dump,
+        options.on_failure,
+    )
