@@ -30,7 +30,8 @@ class Builder:
     confinement: Confinement | None = None
 
     def configure(self, source: Source, title: str, start: Options | None = None) -> Options:
-        """The full config for `source`, from `start` (the base's) or else from the profile."""
+        """The full config for `source`, from `start` (the base's) or else from the request."""
+        start = self.request.start if start is None else start
 
         def resolve(folder: Path) -> None:
             with (

@@ -1,42 +1,57 @@
-"""What is asked of a kernel's configuration, and reading .config files."""
+"""What is asked of a kernel's configuration."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from kpatch_lab.build.base_config import WERROR, BaseConfig, read_base_config
+from kpatch_lab.build.config_text import Options, format_options, parse_options
 from kpatch_lab.core.arch import Arch
 from kpatch_lab.core.data import VMIMAGES, read_text
 from kpatch_lab.core.errors import InputError
 
-Options = Mapping[str, str]  # name without CONFIG_, and value; "n" for an option that is off
+__all__ = [
+    "AGENT_NEEDS",
+    "ConfigRequest",
+    "Options",
+    "config_request",
+    "format_options",
+    "on_top",
+    "parse_options",
+]
 
-_SET = re.compile(r'CONFIG_(\w+)\s*=\s*("(?:[^"\\]|\\.)*"|[\w-]+)\s*(?:#.*)?')
-_UNSET = re.compile(r"#\s*CONFIG_(\w+)\s+is\s+not\s+set\s*(?:#.*)?")
+AGENT_NEEDS = ("BINFMT_ELF", "BLK_DEV_INITRD", "DEVTMPFS", "PROC_FS", "SYSFS", "VIRTIO_CONSOLE")
 _ALWAYS_ON = {
     **dict.fromkeys(("BUG", "PRINTK", "KALLSYMS"), "without it kernel warnings go unseen"),
-    **dict.fromkeys(
-        ("BINFMT_ELF", "BLK_DEV_INITRD", "DEVTMPFS", "PROC_FS", "SYSFS", "VIRTIO_CONSOLE"),
-        "the guest's agent needs it",
-    ),
+    **dict.fromkeys(AGENT_NEEDS, "the guest's agent needs it"),
 }
 
 
 @dataclass(frozen=True)
 class ConfigRequest:
-    """`profile` is the starting point. Every option in `required` has to survive."""
+    """`profile` is the starting point, on top of `whole` if there is one.
+
+    Every option in `required` has to survive.
+    """
 
     profile: Options
     required: Options = field(default_factory=dict)
+    whole: BaseConfig | None = None
+
+    @property
+    def start(self) -> Options | None:
+        """The config to carry over to a tree. Without one, all but the profile is off."""
+        return on_top(self.whole.usable, self.profile) if self.whole else None
 
     def without_werror(self) -> "ConfigRequest":
         """A warning is then judged against the base's, and does not stop the build."""
         off = {
             name: "n"
             for name, value in {**self.profile, **self.required}.items()
-            if re.fullmatch(r"(\w+_)?(?<!DISABLE_)WERROR", name) and value == "y"
+            if WERROR.fullmatch(name) and value == "y"
         }
-        return ConfigRequest(self.profile, {**self.required, **off})
+        return replace(self, required={**self.required, **off})
 
     def dropped_from(self, config: Options) -> dict[str, str]:
         """The required options to which `config` gives another value."""
@@ -50,8 +65,10 @@ class ConfigRequest:
 def config_request(
     arch: Arch, fragments: Sequence[str], whole: Path | None = None
 ) -> ConfigRequest:
-    """The lab's profile plus `fragments`, each a file or one option. The last mention wins."""
-    profile = parse_options(read_text(VMIMAGES / "profile.config") + arch.config, "the profile")
+    """The lab's profile, or the .config `whole`, plus `fragments`.
+
+    Each of those is a file or one option. The last mention wins.
+    """
     required = dict.fromkeys(_ALWAYS_ON, "y")
     for fragment in fragments:
         if Path(fragment).is_file() or not re.match(r"(# )?CONFIG_|\w+=", fragment):
@@ -61,27 +78,16 @@ def config_request(
     for name, reason in _ALWAYS_ON.items():
         if required[name] != "y":
             raise InputError(f"CONFIG_{name} must stay y: {reason}.")
+    if whole:
+        base = read_base_config(whole, arch, dict.fromkeys(_ALWAYS_ON, "y"))
+        return ConfigRequest(base.needed, required, base)
+    profile = parse_options(read_text(VMIMAGES / "profile.config") + arch.config, "the profile")
     return ConfigRequest(profile, required)
 
 
-def parse_options(text: str, where: str) -> dict[str, str]:
-    options = {}
-    for number, raw in enumerate(text.splitlines(), 1):
-        line = raw.strip()
-        if assigned := _SET.fullmatch(line):
-            options[assigned[1]] = assigned[2]
-        elif unset := _UNSET.fullmatch(line):
-            options[unset[1]] = "n"
-        elif line and not line.startswith("#"):
-            raise InputError(f"{where}, line {number}: expected CONFIG_NAME=value, not {line!r}.")
-    return options
-
-
-def format_options(options: Options) -> str:
-    return "".join(
-        f"# CONFIG_{name} is not set\n" if value == "n" else f"CONFIG_{name}={value}\n"
-        for name, value in options.items()
-    )
+def on_top(config: Options, wishes: Options) -> dict[str, str]:
+    """kconfig takes the last mention of a choice, so the wishes go to the end."""
+    return {name: value for name, value in config.items() if name not in wishes} | dict(wishes)
 
 
 def _same(wanted: str, found: str) -> bool:

@@ -6,10 +6,33 @@ from functools import cached_property
 from pathlib import Path
 
 from kpatch_lab.build.config import Options, parse_options
+from kpatch_lab.build.modules import are_many, index_modules
 from kpatch_lab.build.objects import compiled_files, inside, module_names
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import process
 from kpatch_lab.core.arch import Arch
+from kpatch_lab.core.data import Record
+
+GIVEN_IMAGE = "image"  # of a prebuilt kernel, in whichever form it came
+_PREBUILT = "prebuilt.json"
+
+
+class Prebuilt(Record):
+    """What was found out about a kernel that was built elsewhere."""
+
+    arch: str
+    size_in_memory: int
+    tells_qemu: bool  # whether it hands its VMCOREINFO to QEMU's device
+    why_no_drgn: str  # empty if nothing is known to be missing
+    notes: tuple[str, ...]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Prebuilt | None":
+        path = folder / _PREBUILT
+        return cls.model_validate_json(path.read_bytes()) if path.exists() else None
+
+    def write(self, folder: Path) -> None:
+        (folder / _PREBUILT).write_text(self.model_dump_json(), encoding="utf-8")
 
 
 @dataclass(frozen=True)
@@ -21,13 +44,24 @@ class Kernel:
     def key(self) -> str:
         return self.folder.name
 
+    @cached_property
+    def prebuilt(self) -> Prebuilt | None:
+        return Prebuilt.read(self.folder)
+
+    @property
+    def tells_qemu(self) -> bool:
+        """Whether QEMU gets the kernel's VMCOREINFO. Otherwise the guest has to be asked."""
+        return self.prebuilt.tells_qemu if self.prebuilt else self.arch.qemu.vmcoreinfo_device
+
     @property
     def vmlinux(self) -> Path:
+        """A prebuilt kernel may lack it."""
         return self.folder / "vmlinux"
 
     @property
     def image(self) -> Path:
-        return self.folder / Path(self.arch.image).name
+        given = self.folder / GIVEN_IMAGE
+        return given if given.exists() else self.folder / Path(self.arch.image).name
 
     @property
     def config_file(self) -> Path:
@@ -39,7 +73,7 @@ class Kernel:
 
     @property
     def headers(self) -> Path:
-        """The tree's installed UAPI headers."""
+        """The tree's installed UAPI headers. Where it is empty, the compiler's own are used."""
         return self.folder / "include"
 
     @property
@@ -59,6 +93,7 @@ class Kernel:
 
     @cached_property
     def config(self) -> Options:
+        """Empty for a prebuilt kernel whose config is unknown."""
         return parse_options(self.config_file.read_text(encoding="utf-8"), str(self.config_file))
 
     @cached_property
@@ -93,6 +128,8 @@ def save_kernel(workspace: Workspace, log: str, into: Path) -> None:
         stripped = kernel.guest_files / "lib/modules" / kernel.release / "kernel" / f"{module}.ko"
         stripped.parent.mkdir(parents=True, exist_ok=True)
         process.output([workspace.toolchain.objcopy, "--strip-debug", built, stripped])
+    if are_many(kernel.guest_files.rglob("*.ko")):
+        index_modules(kernel.guest_files, kernel.release)
     members = [name for it in modules for name in (objects / f"{it}.mod").read_text().split()]
     (into / "compiled").write_text("\n".join(compiled_files(workspace, members)))
     (into / "in-modules").write_text("\n".join(f"{name[:-2]}.c" for name in members))

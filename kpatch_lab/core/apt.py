@@ -1,13 +1,14 @@
 """Fetches distribution packages without root, through the mirror that the host already uses."""
 
 import os
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from kpatch_lab.core import process
 from kpatch_lab.core.cache import Cache, digest
-from kpatch_lab.core.errors import LabError
+from kpatch_lab.core.errors import InputError, LabError
 from kpatch_lab.core.locks import locked
 
 # Where Debian has what the host's own release is too old for.
@@ -27,7 +28,14 @@ class Package:
 
 
 def unpack_package(cache: Cache, package: Package, into: Path) -> None:
-    """Download the package, with apt checking its signature, and unpack it in `into`."""
+    """Download the package and unpack it in `into`."""
+    archive = download_package(cache, package, into)
+    process.output(["dpkg-deb", "--extract", archive, into])
+    archive.unlink()
+
+
+def download_package(cache: Cache, package: Package, into: Path) -> Path:
+    """The package's file in `into`. apt has checked its signature."""
     if not (shutil.which("apt-get") and shutil.which("dpkg-deb")):
         raise PackageUnavailable("this host has no apt")
     into.mkdir(parents=True, exist_ok=True)
@@ -35,9 +43,20 @@ def unpack_package(cache: Cache, package: Package, into: Path) -> None:
         _download(package, [], into)
     except PackageUnavailable:
         _download_privately(cache, package, into)
-    (archive,) = into.glob("*.deb")
-    process.output(["dpkg-deb", "--extract", archive, into])
-    archive.unlink()
+    (archive,) = into.glob(f"{package.name}_*.deb")
+    return archive
+
+
+def control_fields(archive: Path) -> dict[str, str]:
+    done = process.run([process.require("dpkg-deb", "dpkg"), "--field", archive])
+    if done.returncode:
+        raise InputError(f"{archive} is no Debian package: {done.stderr.strip()}")
+    return dict(re.findall(r"^([\w-]+): *(.*)", done.stdout, re.M))
+
+
+def dependencies(archive: Path) -> list[str]:
+    """The names in its Depends field; of alternatives, the first."""
+    return re.findall(r"(?:^|,)\s*([\w.+-]+)", control_fields(archive).get("Depends", ""))
 
 
 def _download_privately(cache: Cache, package: Package, into: Path) -> None:

@@ -20,6 +20,24 @@ class QemuTarget(Record):
     cmdline: str
 
 
+class Driver(Record):
+    option: str
+    module: str
+    name: str  # a text that a kernel holds if the driver is built in
+
+
+class PrebuiltSigns(Record):
+    """How to recognise a kernel or a config from elsewhere, and what it must have."""
+
+    option: str  # set in every config of the architecture
+    elf_machine: str
+    image: str  # in a build folder
+    image_magic: str
+    image_magic_offset: int
+    console: str  # the option
+    transport: Driver  # of virtio
+
+
 class Arch(Record):
     name: str = ""
     kernel_arch: str
@@ -30,6 +48,7 @@ class Arch(Record):
     image: str
     config: str
     qemu: QemuTarget
+    prebuilt: PrebuiltSigns | None = None
 
     @property
     def is_native(self) -> bool:

@@ -50,7 +50,9 @@ def attached(guest: Guest) -> Iterator[drgn.Program]:
 
 
 def _attach(guest: Guest) -> drgn.Program:
-    note = None if guest.kernel.arch.qemu.vmcoreinfo_device else _read_vmcoreinfo(guest)
+    if guest.kernel.prebuilt and guest.kernel.prebuilt.why_no_drgn:
+        raise LabError(guest.kernel.prebuilt.why_no_drgn)
+    note = None if guest.kernel.tells_qemu else _read_vmcoreinfo(guest)
     prog = drgn.Program(vmcoreinfo=note)
     prog.set_enabled_debug_info_finders([])  # neither the host's files nor debuginfod
     prog.set_qemu_qmp(os.dup(guest.machine.sockets["probe"].fileno()))  # drgn closes it
@@ -85,6 +87,8 @@ def _load_modules(prog: drgn.Program, kernel: Kernel) -> None:
 
 
 def _hint(kernel: Kernel) -> str:
+    if kernel.prebuilt:
+        return ""
     needed = _NEEDED + (_NEEDED_FOR_DEVICE if kernel.arch.qemu.vmcoreinfo_device else ())
     missing = [f"CONFIG_{name}=y" for name in needed if kernel.config.get(name) != "y"]
     return f". It needs {' and '.join(missing)}." if missing else ""

@@ -27,6 +27,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="the kernel that a series' checks run on",
     )
     group.addoption("--kernel-arch", help="its architecture; by default the series' first")
+    group.addoption(
+        "--kernel",
+        action="append",
+        type=Path,
+        metavar="PATH",
+        help="run every test as a check on this prebuilt kernel; may be repeated for its parts",
+    )
     group.addoption("--kpatch-lab-channel", help="internal")
 
 
@@ -37,6 +44,10 @@ def pytest_configure(config: pytest.Config) -> None:
         from kpatch_lab.pytest_plugin.sessions import LabSession
 
         config.pluginmanager.register(LabSession(config, channel), _NAME)
+    elif config.getoption("--kernel"):
+        from kpatch_lab.pytest_plugin.prebuilt import PrebuiltSession
+
+        config.pluginmanager.register(PrebuiltSession(config), _NAME)
 
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:

@@ -66,6 +66,8 @@ def _lack(feature: str, kernel: Kernel, accelerator: Accelerator) -> str:
     if feature == "kvm":
         return accelerator.why_no_kvm
     if feature.startswith("CONFIG_"):
+        if not kernel.config:
+            return "this kernel's config is unknown"
         off = kernel.config.get(feature.removeprefix("CONFIG_"), "n") == "n"
         return "this kernel is built without it" if off else ""
     return "" if feature.partition(":")[2] in host_cpu_flags() else "this host's CPU lacks it"

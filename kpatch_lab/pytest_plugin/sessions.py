@@ -5,7 +5,8 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -154,6 +155,9 @@ class PlainSession(CheckSession):
     def _folder_of(self, item: pytest.Item) -> Path:
         return next(folder for folder in item.path.parents if folder in self._series)
 
+    def _arch_of(self, item: pytest.Item) -> str:
+        return self._options.architectures(self._series[self._folder_of(item)])[0].name
+
     def bench_for(self, item: pytest.Item) -> Bench:
         return self._benches[self._folder_of(item)]
 
@@ -162,8 +166,7 @@ class PlainSession(CheckSession):
         try:
             for item in list(filter(self.is_check, items)):
                 markers.verify_markers(item)
-                arch = self._options.architectures(self._series[self._folder_of(item)])[0]
-                if not markers.applies_to(item, arch.name):
+                if not markers.applies_to(item, self._arch_of(item)):
                     items.remove(item)
                     self._config.hook.pytest_deselected(items=[item])
         except InputError as error:
@@ -174,21 +177,29 @@ class PlainSession(CheckSession):
         """Build before the first check, while progress is still visible."""
         if self._config.option.collectonly or session.testsfailed:
             return
+        folders = dict.fromkeys(
+            self._folder_of(item) for item in session.items if self.is_check(item)
+        )
+        with showing_progress():
+            for folder in folders:
+                self._benches[folder] = self._prepare(folder)
+
+    def _prepare(self, folder: Path) -> Bench:
         # The lab's sessions never build.
         from kpatch_lab.workflows.single import prepare_kernels
         from kpatch_lab.workflows.worktree import with_work_tree
 
-        folders = dict.fromkeys(
-            self._folder_of(item) for item in session.items if self.is_check(item)
-        )
+        rig, kernels = prepare_kernels(with_work_tree(self._series[folder]), self._options)
+        on_base = self._config.getoption("--kernel-side") == "base"
+        kernel = kernels.base if on_base else kernels.patched
+        return Bench(rig.launcher, kernel, kernels.patched.headers, rig.settings)
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """A failure within it ends pytest, with the lab's message and status."""
+    try:
         with events.subscribed(PlainProgress(lambda line: print(line, file=sys.stderr))):
-            for folder in folders:
-                try:
-                    series = with_work_tree(self._series[folder])
-                    rig, kernels = prepare_kernels(series, self._options)
-                    on_base = self._config.getoption("--kernel-side") == "base"
-                    kernel = kernels.base if on_base else kernels.patched
-                    headers = kernels.patched.headers
-                except KpatchLabError as error:
-                    pytest.exit(str(error), error.status)
-                self._benches[folder] = Bench(rig.launcher, kernel, headers, rig.settings)
+            yield
+    except KpatchLabError as error:
+        pytest.exit(str(error), error.status)

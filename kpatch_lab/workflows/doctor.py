@@ -17,6 +17,7 @@ from kpatch_lab.guest.accelerator import choose_accelerator
 from kpatch_lab.guest.qemu_command import find_qemu
 
 _ROOM_FOR_A_FIRST_RUN = 4 << 30
+_FOR_KERNELS_FROM_ELSEWHERE = {"dpkg-deb": "dpkg", "lz4": "lz4", "zstd": "zstd", "pahole": "pahole"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def diagnose(architectures: Sequence[Arch]) -> Iterator[Diagnosis]:
     yield _try("ccache", partial(process.require, "ccache", "ccache"), False)
     yield _try("bubblewrap", try_sandbox, False)
     yield _try("sparse", partial(process.require, "sparse", "sparse"), False)
-    for program, package in LLVM_TOOLS.items():
+    for program, package in (LLVM_TOOLS | _FOR_KERNELS_FROM_ELSEWHERE).items():
         yield _try(program, partial(process.require, program, package), False)
     for arch in architectures:
         yield _try(f"{arch.name} compiler", partial(_compiler, arch))

@@ -5,11 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 
+from kpatch_lab.build.base_config import BaseConfig, format_changes
 from kpatch_lab.build.builder import Builder
 from kpatch_lab.build.config import Options as Config
+from kpatch_lab.build.config import on_top
 from kpatch_lab.build.failure import BuildFailed
 from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.core import events
+from kpatch_lab.core.cache import digest
 from kpatch_lab.core.errors import InputError, LabError, SeriesError
 from kpatch_lab.series.model import Patch
 from kpatch_lab.source.store import Source
@@ -17,6 +20,9 @@ from kpatch_lab.workflows.rig import Rig
 from kpatch_lab.workflows.trees import Trees
 from kpatch_lab.workflows.trust import confinement_of
 
+__all__ = ["BaseDoesNotWork", "Kernels", "listed", "on_top"]
+
+_NAMED_IN_A_NOTE = 6
 # Kconfig files, the scripts that they run, and the Makefiles that set their variables.
 _SHAPES_THE_CONFIG = re.compile(r".*Kconfig.*|scripts/.*|arch/[^/]+/(tools/.*|Makefile.*)|Makefile")
 
@@ -90,7 +96,28 @@ class Kernels:
         }
         if lost := self.builder.defined_among(self.trees.base, lost):
             events.note(f"Of the lab's profile, this config does without {listed(lost)}.")
+        if request.whole:
+            self._announce_changes(request.whole, config)
         return config
+
+    def _announce_changes(self, whole: BaseConfig, config: Config) -> None:
+        request = self.builder.request
+        groups = whole.changes(config, {**request.profile, **request.required})
+        text = format_changes(groups)
+        if not text:
+            events.note(f"{whole.path} is used as it is.")
+            return
+        folder = self.trees.store.cache.entry(
+            "config-changes",
+            digest(text),
+            lambda into: (into / "changes.txt").write_text(text, encoding="utf-8"),
+        )
+        lines = [f"What became of {whole.path} (all of it is in {folder / 'changes.txt'}):"]
+        for kind, changes in groups.items():
+            names = [change.name for change in changes[:_NAMED_IN_A_NOTE]]
+            more = f" and {len(changes) - len(names)} more" if changes[len(names) :] else ""
+            lines += [f"  {kind}: {', '.join(names)}{more}"] if names else []
+        events.note("\n".join(lines))
 
     def config_after(self, number: int) -> Config:
         side = "patched" if number == len(self.trees.patches) else f"patch-{number}"
@@ -151,11 +178,6 @@ class Kernels:
                 file=error.file,
                 line=error.line,
             ) from error
-
-
-def on_top(config: Config, wishes: Config) -> dict[str, str]:
-    """kconfig takes the last mention of a choice, so the wishes go to the end."""
-    return {name: value for name, value in config.items() if name not in wishes} | dict(wishes)
 
 
 def listed(options: Config) -> str:

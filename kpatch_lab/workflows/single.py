@@ -1,11 +1,14 @@
-"""One kernel of a series, for `exec`, `shell`, `inspect` and pytest on its own."""
+"""One kernel, of a series or prebuilt, for `exec`, `shell`, `inspect` and pytest on its own."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.build.prebuilt.store import prebuilt_kernel
+from kpatch_lab.build.room import room_for_config, room_for_prebuilt
 from kpatch_lab.checks.boot import boot_failure_text
+from kpatch_lab.core import events
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.guest.snapshot import BootFailed
@@ -36,6 +39,9 @@ def prepare_kernels(series: Series, options: Options, side: str = "patched") -> 
     cache = Cache.open()
     arch = options.architectures(series)[0]
     rig = prepare_rig(cache, arch, series, options, wants_sandbox(options, [series]))
+    if rig.request.whole:
+        whole, timed = rig.request.whole.options, options.timeout is not None
+        rig = replace(rig, settings=room_for_config(rig.settings, whole, timed))
     trees = prepare_trees(cache, series, options)
     plain = Kernels(rig, trees)
     if not options.derives(series):
@@ -60,6 +66,8 @@ def _tried(rig: Rig, side: str, kernels: Kernels) -> Kernels:
 
 
 def choose_kernel(series: Series, options: Options, side: str = "patched") -> Chosen:
+    if options.kernel:
+        return _choose_prebuilt(series, options)
     rig, kernels = prepare_kernels(series, options, side)
     side = side if series.patches else "base"
     trees = kernels.trees
@@ -67,3 +75,37 @@ def choose_kernel(series: Series, options: Options, side: str = "patched") -> Ch
         (kernels.base, trees.base) if side == "base" else (kernels.patched, trees.patched)
     )
     return Chosen(rig, kernel, kernels.title(side), trees, source)
+
+
+def open_prebuilt(options: Options) -> Kernel:
+    kernel = prebuilt_kernel(Cache.open(), options.kernel)
+    if others := [name for name in options.arch if name != kernel.arch.name]:
+        raise InputError(f"The prebuilt kernel is for {kernel.arch.name}, not {others[0]}.")
+    return kernel
+
+
+def _choose_prebuilt(series: Series, options: Options) -> Chosen:
+    for_a_build = {
+        "--base": options.base,
+        "--tree": options.tree,
+        "--config": options.config,
+        "--base-config": options.base_config,
+        "--profile": options.profile,
+        "--llvm": options.llvm,
+        "a series": not options.tree and any(part.patches or part.config for part in series.stack),
+    }
+    if given := [name for name, value in for_a_build.items() if value]:
+        raise InputError(
+            f"--kernel boots a kernel that is built already, so it cannot go with "
+            f"{' or '.join(given)}."
+        )
+    kernel = open_prebuilt(options)
+    assert kernel.prebuilt
+    for note in kernel.prebuilt.notes:
+        events.note(f"Linux {kernel.release}: {note}")
+    if kernel.prebuilt.why_no_drgn:
+        events.note(f"drgn cannot read this kernel: {kernel.prebuilt.why_no_drgn}.")
+    rig = prepare_rig(Cache.open(), kernel.arch, series, options, sandboxed=False)
+    settings = room_for_prebuilt(rig.settings, kernel, options.timeout is not None)
+    title = f"the prebuilt kernel {kernel.release} ({kernel.arch.name})"
+    return Chosen(replace(rig, settings=settings), kernel, title)

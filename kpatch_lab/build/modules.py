@@ -1,0 +1,133 @@
+"""Kernel modules: what each says of itself, and the form in which a guest gets many of them."""
+
+import lzma
+import os
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from kpatch_lab.core.data import VMIMAGES, read_text
+from kpatch_lab.core.errors import InputError
+
+# Beyond this, modules weigh on the guest's memory, and indexing them there takes too long.
+_MANY_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class Module:
+    path: Path
+    release: str
+    depends: tuple[str, ...]
+    aliases: tuple[str, ...]
+    has_debug_info: bool
+
+    @property
+    def name(self) -> str:
+        return self.path.stem.replace("-", "_")
+
+
+def read_module(path: Path, label: str) -> Module:
+    try:
+        with path.open("rb") as file:
+            sections = _sections(file)
+            offset, size = sections[b".modinfo"]
+            file.seek(offset)
+            text = file.read(size).decode(errors="replace")
+    except (struct.error, LookupError, ValueError, OverflowError, MemoryError) as error:
+        raise InputError(f"{label} is no kernel module, or is cut short.") from error
+    info = [entry.partition("=") for entry in text.split("\0")]
+
+    def values(key: str) -> list[str]:
+        return [value for name, _, value in info if name == key]
+
+    depends = ",".join(values("depends")).replace("-", "_").split(",")
+    return Module(
+        path,
+        "".join(values("vermagic")).partition(" ")[0],
+        tuple(filter(None, depends)),
+        tuple(values("alias")),
+        b".debug_info" in sections,
+    )
+
+
+def are_many(paths: Iterable[Path]) -> bool:
+    return sum(path.stat().st_size for path in paths) > _MANY_BYTES
+
+
+def index_modules(root: Path, release: str, at_boot: Sequence[str] = ()) -> None:
+    """Do what depmod does for the modules under a guest's `root`, and compress them if many.
+
+    The agent loads those in `at_boot`, after what they depend on.
+    """
+    top = root / "lib/modules" / release
+    found = (read_module(path, path.name) for path in sorted(top.rglob("*.ko")))
+    modules = {module.name: module for module in found}
+    early = _in_loading_order(modules, at_boot)
+    paths = {name: module.path for name, module in modules.items()}
+    if are_many(paths.values()):
+        late = [name for name in modules if name not in early]
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            paths |= zip(late, pool.map(_compress, [paths[name] for name in late]), strict=True)
+
+    def dependencies(name: str) -> str:
+        order = reversed(_in_loading_order(modules, [name]))
+        own, *others = (str(paths[it].relative_to(top)) for it in order)
+        return " ".join([f"{own}:", *others])
+
+    aliases = (f"alias {alias} {it.name}" for it in modules.values() for alias in it.aliases)
+    _write_lines(top / "modules.dep", map(dependencies, modules))
+    _write_lines(top / "modules.alias", aliases)
+    _keep_depmod_away(root)
+    if early:
+        _write_lines(root / "etc/boot-modules", (f"/{paths[it].relative_to(root)}" for it in early))
+
+
+def _keep_depmod_away(root: Path) -> None:
+    """An image's setup that always runs depmod would spend minutes on making the same index."""
+    setup = read_text(VMIMAGES / "images/busybox.rc")
+    if "modules.dep" not in setup:
+        _write_lines(root / "etc/rc", ["depmod() { :; }", setup])
+
+
+def _in_loading_order(modules: Mapping[str, Module], names: Iterable[str]) -> list[str]:
+    order: list[str] = []
+    seen: set[str] = set()
+
+    def visit(name: str) -> None:
+        if name in modules and name not in seen:
+            seen.add(name)
+            for needed in modules[name].depends:
+                visit(needed)
+            order.append(name)
+
+    for name in names:
+        visit(name)
+    return order
+
+
+def _compress(path: Path) -> Path:
+    """xz with this checksum is what busybox, kmod and the kernel all unpack."""
+    packed = path.with_name(f"{path.name}.xz")
+    packed.write_bytes(lzma.compress(path.read_bytes(), check=lzma.CHECK_CRC32, preset=0))
+    path.unlink()
+    return packed
+
+
+def _write_lines(path: Path, lines: Iterable[str]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+
+
+def _sections(file: BinaryIO) -> dict[bytes, tuple[int, int]]:
+    """Offset and size by name, in a 64-bit ELF file. pyelftools is too slow for thousands."""
+    header = file.read(64)
+    order = {b"\x7fELF\2\1": "<", b"\x7fELF\2\2": ">"}[header[:6]]
+    start, count, names_index = struct.unpack_from(f"{order}Q12xHH", header, 0x28)
+    file.seek(start)
+    table = list(struct.iter_unpack(f"{order}I20xQQ24x", file.read(64 * count)))
+    file.seek(table[names_index][1])
+    names = file.read(table[names_index][2])
+    return {names[at : names.index(0, at)]: (offset, size) for at, offset, size in table}

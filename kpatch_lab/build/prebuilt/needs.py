@@ -1,0 +1,85 @@
+"""Whether a kernel that the lab did not configure can run the agent, and be read by drgn."""
+
+from collections.abc import Collection
+
+from kpatch_lab.build.config import AGENT_NEEDS, Options
+from kpatch_lab.build.prebuilt.contents import Contents
+from kpatch_lab.core.arch import Arch, Driver
+from kpatch_lab.core.errors import InputError
+
+_PORT = Driver(option="VIRTIO_CONSOLE", module="virtio_console", name="virtio_console")
+_FW_CFG = Driver(option="FW_CFG_SYSFS", module="qemu_fw_cfg", name="qemu_fw_cfg")
+_IN_THE_WAY = {
+    "CMDLINE_OVERRIDE": "it ignores the lab's command line",
+    "CMDLINE_FORCE": "it ignores the lab's command line",
+    "INITRAMFS_FORCE": "it ignores the lab's initramfs",
+}
+# Without a config, these texts in the kernel show that it has the option.
+_SIGNS = {"DEVTMPFS": b"devtmpfs", "BLK_DEV_INITRD": b"rdinit="}
+
+
+class Abilities:
+    """`config` is empty if it is unknown; then the kernel's own bytes are asked."""
+
+    def __init__(
+        self, arch: Arch, config: Options, contents: Contents, modules: Collection[str]
+    ) -> None:
+        assert arch.prebuilt
+        self._arch, self._record = arch, arch.prebuilt
+        self._config, self._contents, self._modules = config, contents, modules
+
+    def require_agent(self) -> None:
+        lacks = [self._lack(driver) for driver in (self._record.transport, _PORT)]
+        if self._config:
+            needed = {*AGENT_NEEDS, "PRINTK", "TTY", self._record.console} - {_PORT.option}
+            lacks += [f"it needs CONFIG_{it}=y" for it in sorted(needed) if not self._on(it)]
+            lacks += [
+                f"with CONFIG_{it}=y {why}" for it, why in _IN_THE_WAY.items() if self._on(it)
+            ]
+        else:
+            absent = (name for name, sign in _SIGNS.items() if not self._contents.holds(sign))
+            lacks += [f"it needs CONFIG_{name}=y" for name in absent]
+        if any(lacks):
+            listing = "".join(f"\n  {lack}" for lack in lacks if lack)
+            raise InputError(f"This kernel cannot run the guest's agent:{listing}")
+
+    @property
+    def boot_modules(self) -> list[str]:
+        drivers = [self._record.transport, _PORT, *([_FW_CFG] if self.tells_qemu else [])]
+        return [driver.module for driver in drivers if driver.module in self._modules]
+
+    @property
+    def tells_qemu(self) -> bool:
+        """Whether it hands its VMCOREINFO to QEMU. On x86, it finds the device through ACPI."""
+        if not self._arch.qemu.vmcoreinfo_device or self._lack(_FW_CFG):
+            return False
+        by_command_line = self._on(_FW_CFG.option) and self._on("FW_CFG_SYSFS_CMDLINE")
+        return not self._config or by_command_line or self._on("ACPI") or self._on("OF")
+
+    def why_no_drgn(self) -> str:
+        if self._on("DEBUG_INFO_REDUCED") or self._on("DEBUG_INFO_SPLIT"):
+            return "it needs CONFIG_DEBUG_INFO_REDUCED and CONFIG_DEBUG_INFO_SPLIT to be off"
+        if not self._contents.holds(b"OSRELEASE="):
+            return "the kernel keeps no VMCOREINFO note, which CONFIG_PROC_KCORE=y brings"
+        return ""
+
+    def warnings(self) -> list[str]:
+        if not self._config:
+            return ["Its config is unknown; name the file with another --kernel."]
+        effects = {"BUG": "its warnings go unseen", "KALLSYMS": "its reports name no functions"}
+        return [f"Without CONFIG_{it}, {why}." for it, why in effects.items() if not self._on(it)]
+
+    def _on(self, option: str) -> bool:
+        return self._config.get(option) == "y"
+
+    def _lack(self, driver: Driver) -> str:
+        if self._on(driver.option) or driver.module in self._modules:
+            return ""
+        module = f"{driver.module}.ko"
+        if self._config.get(driver.option) == "m":
+            return f"it has CONFIG_{driver.option}=m, and no --kernel gives {module}"
+        if self._config:
+            return f"it needs CONFIG_{driver.option}=y"
+        if self._contents.holds(driver.name.encode() + b"\0"):
+            return ""
+        return f"it needs CONFIG_{driver.option}=y, or another --kernel that gives {module}"

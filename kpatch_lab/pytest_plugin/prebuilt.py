@@ -1,0 +1,47 @@
+"""`pytest --kernel`: checks on a kernel that is built already."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from kpatch_lab.core import events
+from kpatch_lab.pytest_plugin.fixtures import Bench
+from kpatch_lab.pytest_plugin.sessions import PlainSession, showing_progress
+from kpatch_lab.series.model import Series
+from kpatch_lab.workflows.single import choose_kernel, open_prebuilt
+
+
+class PrebuiltSession(PlainSession):
+    """Every test is a check. One in a series' folder gets its fixtures and guest settings."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        super().__init__(config)
+        if config.getoption("--kernel-side") == "base":
+            raise pytest.UsageError("--kernel names one kernel, so it takes no --kernel-side.")
+        self._options = replace(self._options, kernel=tuple(config.getoption("--kernel")))
+        self._arch = ""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self) -> None:
+        with showing_progress():
+            self._arch = open_prebuilt(self._options).arch.name
+
+    def is_check(self, item: pytest.Item) -> bool:
+        return True
+
+    def _folder_of(self, item: pytest.Item) -> Path:
+        outside = Path(item.path.anchor)
+        return next((folder for folder in item.path.parents if folder in self._series), outside)
+
+    def _arch_of(self, item: pytest.Item) -> str:
+        return self._arch
+
+    def _prepare(self, folder: Path) -> Bench:
+        bare = Series("no series")
+        if series := self._series.get(folder):
+            events.note(f"The patches and config of {folder.name} are not applied to this kernel.")
+            parts = (replace(bare, guest=part.guest) for part in series.stack)
+            bare = replace(bare, requires=tuple(parts))
+        chosen = choose_kernel(bare, self._options)
+        return Bench(chosen.rig.launcher, chosen.kernel, chosen.kernel.headers, chosen.rig.settings)
