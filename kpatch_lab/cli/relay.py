@@ -1,6 +1,7 @@
 """Connects a program in the guest to this process's own streams."""
 
 import os
+import select
 import signal
 import sys
 import termios
@@ -31,7 +32,7 @@ def run_on_pipes(guest: Guest, script: str) -> int:
     if sys.stdin is None or sys.stdin.isatty():
         process.close_stdin()
     else:
-        _forward_input(process, lambda _: None)
+        _forward_input(process, lambda _: None, threading.Event())
     return _status(process)
 
 
@@ -48,14 +49,16 @@ def run_on_terminal(guest: Guest) -> int:
     command = ["env", f"TERM={os.environ.get('TERM', 'vt100')}", "sh", "-i"]
     saved = termios.tcgetattr(_STDIN)
     previous = signal.getsignal(signal.SIGWINCH)
+    left = threading.Event()
     try:
         tty.setraw(_STDIN, termios.TCSANOW)
         process = guest.stream(command, (output, output), tty=True)
         signal.signal(signal.SIGWINCH, resize)
         resize()
-        _forward_input(process, escape)
+        _forward_input(process, escape, left)
         return _status(process)
     finally:
+        left.set()
         signal.signal(signal.SIGWINCH, previous)
         termios.tcsetattr(_STDIN, termios.TCSADRAIN, saved)
 
@@ -77,11 +80,19 @@ def _sink(descriptor: int, reader_gone: Callable[[], None]) -> Sink:
     return write
 
 
-def _forward_input(process: GuestProcess, watch_for: Callable[[bytes], None]) -> None:
+def _forward_input(
+    process: GuestProcess, watch_for: Callable[[bytes], None], left: threading.Event
+) -> None:
+    """Once `left` is set, input is for whatever uses the terminal next."""
+
+    def read() -> bytes:
+        select.select([_STDIN], [], [])
+        return b"" if left.is_set() else os.read(_STDIN, 1 << 16)
+
     def forward() -> None:
         # The main thread's own wait reports whatever goes wrong with the guest.
         with suppress(KpatchLabError, OSError):
-            while process.returncode is None and (data := os.read(_STDIN, 1 << 16)):
+            while process.returncode is None and (data := read()):
                 watch_for(data)
                 process.write(data, wait=not os.isatty(_STDIN))
         process.close_stdin()

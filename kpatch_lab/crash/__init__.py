@@ -1,1 +1,1 @@
-"""Finds what went wrong in a kernel's console text."""
+"""From a kernel's console text, or the state that it is stuck in, to a titled, decoded crash."""

@@ -1,53 +1,23 @@
 """Picks warnings, oopses and panics out of console text, and gives each a stable identity."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from kpatch_lab.core.data import Record
+from kpatch_lab.crash.console import is_from_a_log, kernel_lines
+from kpatch_lab.crash.culprit import acts_on_behalf, after_the_interrupt, culprit, is_idle
+from kpatch_lab.crash.headlines import HUNG_TASK, STALLS, Headline, is_oops, read_headline
+from kpatch_lab.crash.traces import SYMBOL, Call, Trace, call_of, read_traces
 
-_PREFIX = re.compile(r"^.*?\[ *\d+\.\d+\](?:\[ *[TC]\d+\])? ?")
-_SYMBOL = r"(?P<function>[\w.]+)\+0x"
-# The first match wins. Without a `kind` group, the kind is the text beside the pattern.
-_HEADLINES = [
-    (re.compile(pattern), kind)
-    for pattern, kind in (
-        (rf"WARNING: CPU: \d+ PID: \d+ at (?:(?P<site>\S+:\d+) )?{_SYMBOL}", "WARNING"),
-        (rf"WARNING: (?:.* )?(?P<site>\S+:\d+) at {_SYMBOL}", "WARNING"),
-        (rf"BUG: (?P<kind>K[A-Z]+SAN: [\w -]+?|KASAN: [\w -]+?|KFENCE: [\w -]+?) in {_SYMBOL}", ""),
-        (r"(?P<kind>UBSAN: [\w -]+) in (?P<site>\S+:\d+)", ""),
-        (r"kernel BUG at (?P<site>\S+:\d+)", "kernel BUG"),
-        (r"watchdog: BUG: soft lockup", "soft lockup"),
-        (r"(?:NMI )?watchdog: .*hard LOCKUP", "hard lockup"),
-        (r"INFO: task .* blocked (?:in I/O wait )?for more than", "hung task"),
-        (r"(?:rcu: )?INFO: rcu_\w+ (?:self-)?detected (?:expedited )?stall", "RCU stall"),
-        (r"INFO: trying to register non-static key", "non-static lockdep key"),
-        (r"(?P<kind>BUG: Bad page (?:state|map|cache)) in process", ""),
-        (r"BUG \S+ \(.*\): (?P<kind>[A-Za-z ]+)", ""),
-        (
-            r"(?P<kind>(?:BUG|WARNING): [A-Za-z_][A-Za-z_ >()/-]*?)"
-            r"(?: at | for | on |[^A-Za-z_ >()/-]|$)",
-            "",
-        ),
-        (r"(?:Oops: )?(?P<kind>general protection fault|divide error|stack segment)", ""),
-        (r"(?P<kind>Unable to handle kernel [a-zA-Z ]+?)(?: at| in|$)", ""),
-        (rf"unchecked MSR access error: .*?(?:\({_SYMBOL}|$)", "unchecked MSR access"),
-        (r"Kernel panic - not syncing: (?P<kind>[^!:(]*)", "panic: "),
-    )
-]
-_FAULTING = re.compile(rf"(?:RIP: 0010:|pc : |Krnl PSW : .*\(|, at: ){_SYMBOL}")
-_FRAME = re.compile(rf"^\s*(?:\(?\[<\w+>\] )?{_SYMBOL}")
-# Frames of the code that reports, which say nothing of the code that is wrong.
-_REPORTING = re.compile(
-    r"_*(dump_|show_|ubsan|kasan|asan|print_|check_|lock_|lockdep|mark_|validate_|might_|v?panic"
-    r"|schedule|warn|report_|handle_|mutex_lock|raw_spin|down_|rwsem_|switch_to|register_lock"
-    r"|bad_page)"
-)
-# These warn of their callers' faults, so all such faults share one function and one line.
-_ON_BEHALF = re.compile(
-    r"_*(refcount_|list_\w+_valid|debug_(print_)?object|local_bh_enable|lockdep_"
-    r"|lock_(release|acquire|downgrade)|fortify_|copy_overflow|skb_warn_bad|usercopy_)"
-)
+# syzbot repeats a line for each inlined frame. The kernel itself knows only the outermost.
+_INLINED = re.compile(r" \[inline\](?:, CPU#\d+: .*)?\s*$")
+# Where lockdep saw the lock being taken. Lines that start with a number list the held ones.
+_TAKEN_AT = re.compile(rf"(?!\s*#\d).*, at: {SYMBOL}")
+# syzbot's own title of a crash, in the text of its mail.
+_MERE_TITLE = re.compile(r".* in \w+(?: \(\d+\))?\s*$")
+_ELSEWHERE = re.compile(r"Allocated|Freed|allocated|freed|.* related work|-> #|\{|page last")
 _EXCERPT_LINES = 45
+_LONGEST_REPORT = 400
 _MACHINE_CHECK_TAINT = 1 << 4  # no report that is read here explains it
 _TAINTS = {5: "bad page", 7: "oops", 9: "WARNING", 14: "soft lockup"}
 
@@ -57,6 +27,8 @@ class KernelReport(Record):
     function: str = ""
     site: str = ""  # file:line; tells two reports of one function apart within one kernel only
     excerpt: str = ""
+    calls: tuple[Call, ...] = ()
+    related: tuple[Trace, ...] = ()  # such as where the memory was freed
 
     @property
     def title(self) -> str:
@@ -64,21 +36,14 @@ class KernelReport(Record):
 
 
 def read_reports(console: str, new_taint: int = 0) -> list[KernelReport]:
-    """Each distinct report in `console`. A taint that no report explains counts as one."""
-    lines = [_PREFIX.sub("", line) for line in console.splitlines()]
-    starts = [(index, found) for index, line in enumerate(lines) if (found := _headline(line))]
-    ends = [index for index, _ in starts[1:]] + [len(lines)]
+    """Each distinct report in `console`, which may also be a paste from any log or mail.
+
+    A taint that no report explains counts as one.
+    """
     reports: dict[tuple[str, str], KernelReport] = {}
-    for (start, (kind, function, site)), end in zip(starts, ends, strict=False):
-        body = lines[start : min(end, start + 200)]
-        function = (function or _blamed_function(body)).partition(".")[0]
-        if _ON_BEHALF.match(function) and (caller := _blamed_function(body)):
-            kind, function = f"{kind} from {function}", caller.partition(".")[0]
-        excerpt = "\n".join(body[:_EXCERPT_LINES]).partition("\n---[ end ")[0]
-        if "SAN" not in kind:  # a sanitizer goes on to say where the memory came from
-            excerpt = "".join(excerpt.partition("</TASK>")[:2])
-        report = KernelReport(kind=kind, function=function, site=site, excerpt=excerpt)
-        reports.setdefault((report.title, site), report)
+    for headline, body in _split(console):
+        report = _report(headline, body)
+        reports.setdefault((report.title, report.site), report)
     tainted = [name for bit, name in _TAINTS.items() if new_taint >> bit & 1]
     unexplained = [] if reports else tainted
     if new_taint & _MACHINE_CHECK_TAINT:
@@ -109,18 +74,66 @@ def _by_title(reports: Iterable[KernelReport]) -> dict[str, dict[str, KernelRepo
     return grouped
 
 
-def _headline(line: str) -> tuple[str, str, str] | None:
-    for pattern, kind in _HEADLINES:
-        if match := pattern.match(line):
-            found = match.groupdict("")
-            site = re.sub(r"^(\.\.?/)+", "", found.get("site", ""))
-            return (kind + found.get("kind", "")).strip(), found.get("function", ""), site
-    return None
+def _split(console: str) -> Iterator[tuple[Headline, list[str]]]:
+    headline, body, doubtful = None, list[str](), False
+    for raw, line in zip(console.splitlines(), kernel_lines(console), strict=False):
+        if _INLINED.search(line):
+            continue
+        if found := read_headline(line, None if doubtful else headline):
+            if headline and not (doubtful and not read_traces(body)):
+                yield headline, body
+            headline, body = found, []
+            doubtful = not is_from_a_log(raw) and bool(_MERE_TITLE.match(line))
+        elif headline and is_oops(line):
+            headline = headline._replace(awaits_oops=False)
+        if headline and len(body) < _LONGEST_REPORT:
+            body.append(line)
+    if headline:
+        yield headline, body
 
 
-def _blamed_function(body: list[str]) -> str:
-    for line in body:
-        match = _FAULTING.search(line) or _FRAME.match(line)
-        if match and not any(skip.match(match["function"]) for skip in (_REPORTING, _ON_BEHALF)):
-            return match["function"]
-    return ""
+def _report(headline: Headline, body: Sequence[str]) -> KernelReport:
+    kind, traces = headline.kind, read_traces(body)
+    related = [trace for trace in traces if _ELSEWHERE.match(trace.heading)]
+    calls = _own_calls(kind, [trace for trace in traces if trace not in related])
+    taken_at = next(filter(None, map(_TAKEN_AT.match, body)), None)
+    candidates = ([call_of(taken_at)] if taken_at and kind not in STALLS else [], calls)
+    blamed = next(filter(None, map(_blamed, candidates)), "")
+    function = headline.call.function if headline.call else blamed
+    if acts_on_behalf(function) and blamed:
+        kind, function = f"{kind} from {function}", blamed
+    elif "SAN" in kind and blamed and culprit([function]) is None:
+        function = blamed  # it was named for memcpy or the like
+    excerpt = "\n".join(body[:_EXCERPT_LINES]).partition("\n---[ end ")[0]
+    if "SAN" not in kind:  # a sanitizer goes on to say where the memory came from
+        excerpt = "".join(excerpt.partition("</TASK>")[:2])
+    return KernelReport(
+        kind=kind,
+        function=function or (calls[0].function if calls and calls[0].exact else ""),
+        site=headline.site,
+        excerpt=excerpt,
+        calls=calls or ((headline.call,) if headline.call else ()),
+        related=tuple(related),
+    )
+
+
+def _own_calls(kind: str, traces: Sequence[Trace]) -> tuple[Call, ...]:
+    if kind not in STALLS or kind == HUNG_TASK:
+        return traces[0].calls if traces else ()
+    # A stall is noticed by a timer, and told with the stacks of bystanders.
+    for trace in traces:
+        calls = trace.calls
+        start = next((at for at, call in enumerate(calls) if call.exact), None)
+        calls = calls[after_the_interrupt(_functions(calls)) if start is None else start :]
+        if calls and "RCU" not in trace.heading and not is_idle(calls[0].function):
+            return calls
+    return ()
+
+
+def _blamed(calls: Sequence[Call]) -> str:
+    at = culprit(_functions(calls))
+    return "" if at is None else calls[at].function
+
+
+def _functions(calls: Sequence[Call]) -> list[str]:
+    return [call.function for call in calls]

@@ -5,21 +5,27 @@ import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import CompletedProcess
 from typing import Any
 
 from kpatch_lab.build.kernel import Kernel
-from kpatch_lab.core.errors import GuestCrashed, LabError
+from kpatch_lab.core.errors import GuestCrashed, GuestFailure, GuestTimeout, LabError
 from kpatch_lab.guest.agent import Agent, Frame, Sink
 from kpatch_lab.guest.machine import Machine
 from kpatch_lab.guest.process import Command, GuestProcess
 
 _SETTLE_TIMEOUT = 15
-_MARKER = "kpatch-lab: settled"
+MARKER = "kpatch-lab: settled"
 
 WorkloadCompiler = Callable[[str | Path, Sequence[str]], Path]
+
+# Called while a guest that failed to boot is still there to be looked at.
+on_failed_boot: ContextVar[Callable[["Guest", GuestFailure], None] | None] = ContextVar(
+    "on_failed_boot", default=None
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,29 @@ class Health:
         return ("lockdep",) if self.lockdep_off else ()
 
 
+class _Process(GuestProcess):
+    """After a timeout it is killed only as the guest is next used, so a post-mortem finds it."""
+
+    overdue: list[GuestProcess]
+
+    def wait(self, timeout: float | None = None) -> "CompletedProcess[Any]":
+        try:
+            self._wait(lambda: False, timeout, "to end")
+        except GuestTimeout:
+            self.overdue.append(self)
+            raise
+        return super().wait(timeout)
+
+    def _wait(self, ready: Callable[[], bool], timeout: float | None, what: str) -> None:
+        _kill_all(self.overdue)
+        super()._wait(ready, timeout, what)
+
+
+def _kill_all(processes: list[GuestProcess]) -> None:
+    while processes:
+        processes.pop().kill()
+
+
 class Guest:
     def __init__(self, kernel: Kernel, machine: Machine, agent: Agent, scale: int) -> None:
         self.kernel = kernel
@@ -43,8 +72,10 @@ class Guest:
         self.after_command: list[Callable[[], None]] = []
         self._agent = agent
         self._watch = machine.watch
-        self._scale = scale
+        self.timeout_scale = scale
         self._paused = False
+        self._booting = False
+        self._overdue: list[GuestProcess] = []
         self._workloads: set[str] = set()
 
     @property
@@ -54,7 +85,11 @@ class Guest:
     @property
     def console(self) -> str:
         """What the kernel has printed since this guest was restored."""
-        return re.sub(rf"(?m)^(\[[ \d.]+\] )?{_MARKER} \w+$\n?", "", self._watch.console)
+        return re.sub(rf"(?m)^(\[[ \d.]+\] )?{MARKER} \w+$\n?", "", self._watch.console)
+
+    @property
+    def has_user_space(self) -> bool:
+        return self._agent.greeted or not self._booting
 
     def run(
         self,
@@ -131,16 +166,51 @@ class Guest:
 
     def boot(self, setup: Sequence[str]) -> None:
         """Let a new machine run until its user space is set up."""
-        self.machine.execute("cont")
-        self._watch.wait(lambda: self._agent.greeted, self._limit(None), "the boot to reach init")
-        done = self.run(setup)
-        if done.returncode:
-            cause = f"setting up user space failed with status {done.returncode}: {done.stderr}"
-            raise GuestCrashed(cause.strip(), self._watch.tail)
+        self._booting = True
+        with self._as_part_of_a_boot():
+            self.machine.execute("cont")
+            limit = self._limit(None)
+            self._watch.wait(lambda: self._agent.greeted, limit, "the boot to reach init")
+            done = self.run(setup)
+            if done.returncode:
+                cause = f"setting up user space failed with status {done.returncode}: {done.stderr}"
+                raise GuestCrashed(cause.strip(), self._watch.tail)
 
     def settle(self) -> Health:
         """Drain RCU and the log, so that the console holds all that has gone wrong so far."""
-        marker = f"{_MARKER} {secrets.token_hex(4)}"
+        with self._as_part_of_a_boot():
+            health = self._settle()
+        self._booting = False
+        return health
+
+    def try_script(self, script: str, seconds: float) -> str | None:
+        """For a guest that may be stuck: the output, or None. It kills no overdue process."""
+        faults = len(self._watch.faults)
+        try:
+            job = self._agent.start(Frame.RUN, ["/bin/sh", "-c", script], seconds)
+            self._watch.wait(lambda: job.returncode is not None, seconds, "a script")
+        except GuestTimeout:
+            return None
+        except LabError:
+            self._watch.raise_if_stopped()
+            del self._watch.faults[faults:]  # out of memory or pids, but it did answer
+            return ""
+        return job.stdout.decode(errors="replace")
+
+    def kill_overdue(self) -> None:
+        _kill_all(self._overdue)
+
+    @contextmanager
+    def _as_part_of_a_boot(self) -> Iterator[None]:
+        try:
+            yield
+        except GuestFailure as failure:
+            if self._booting and (look := on_failed_boot.get()):
+                look(self, failure)
+            raise
+
+    def _settle(self) -> Health:
+        marker = f"{MARKER} {secrets.token_hex(4)}"
         try:
             said = self._built_in(Frame.SETTLE, [marker + "\n"], timeout=_SETTLE_TIMEOUT).decode()
         except OSError as error:
@@ -180,9 +250,12 @@ class Guest:
         if not isinstance(command, str):
             command = [str(word) for word in command]
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+        self.kill_overdue()
         job = self._agent.start(kind, argv, self._limit(timeout or _SETTLE_TIMEOUT), sinks)
-        return GuestProcess(command, job, self._agent, self._watch, self._limit, text)
+        process = _Process(command, job, self._agent, self._watch, self._limit, text)
+        process.overdue = self._overdue
+        return process
 
     def _limit(self, timeout: float | None) -> float | None:
         seconds = self.default_timeout if timeout is None else timeout
-        return None if seconds is None else seconds * self._scale
+        return None if seconds is None else seconds * self.timeout_scale

@@ -7,7 +7,7 @@ import socket
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,7 @@ class Machine:
         self.watch = Watch()
         self.sockets: dict[str, socket.socket] = {}
         self._migration = ""
+        self._cleanup = cleanup
         self._qmp = Qmp()
         cleanup.callback(self._qmp.close)
         # The sockets lose their names once connected, so a killed lab leaves none behind.
@@ -51,11 +52,31 @@ class Machine:
         with self._reporting():
             return self._qmp.execute(command, arguments)
 
+    def ask(self, command: str, arguments: Mapping[str, object] | None = None) -> Any:
+        """For what QEMU may refuse without that being a fault which spoils the check."""
+        return self._qmp.execute(command, arguments)
+
+    def monitor(self, line: str) -> str:
+        return str(self.execute("human-monitor-command", {"command-line": line}))
+
+    def at_end(self, callback: Callable[[], None]) -> None:
+        self._cleanup.callback(callback)
+
+    def dump(self, path: Path) -> None:
+        """Write the guest's memory and registers as an ELF core file."""
+        with path.open("wb") as file:
+            self._qmp.send_descriptor("dump", file.fileno())
+        self.ask("dump-guest-memory", {"paging": False, "protocol": "fd:dump", "detach": True})
+        while (status := self.ask("query-dump")["status"]) == "active":
+            time.sleep(0.1)
+        if status != "completed":
+            raise LabError("QEMU could not write it. Is the disk full?")
+
     def open_gdb_stub(self, path: Path) -> None:
         address = {"type": "unix", "data": {"path": str(path)}}
         backend = {"type": "socket", "data": {"addr": address, "server": True, "wait": False}}
         self.execute("chardev-add", {"id": "gdb", "backend": backend})
-        said = self.execute("human-monitor-command", {"command-line": "gdbserver chardev:gdb"})
+        said = self.monitor("gdbserver chardev:gdb")
         if not said.startswith("Waiting"):
             raise LabError(f"QEMU did not open its gdb stub: {said.strip()}")
 

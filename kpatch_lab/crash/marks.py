@@ -1,0 +1,50 @@
+"""Marks the frames that lie in code which a series changed."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from kpatch_lab.crash.model import Crash, Frame
+
+Lines = Mapping[str, Mapping[int, int]]  # for each file and line, the number of a patch
+
+_FRAME_IN_TEXT = re.compile(r"^ +\S+ +(?P<file>\S+):(?P<line>\d+)(?: \(inlined\))?$", re.M)
+
+
+def mark_patches(crashes: Iterable[Crash], added: Lines, cuts: Lines | None = None) -> list[Crash]:
+    """`cuts` has the lines before which a patch only took something out."""
+
+    def marked(frames: Iterable[Frame]) -> tuple[Frame, ...]:
+        return tuple(_marked(frame, added, cuts or {}) for frame in frames)
+
+    def marked_text(frame: re.Match[str]) -> str:
+        patch = added.get(frame["file"], {}).get(int(frame["line"]))
+        return f"{frame[0]}  [patch {patch}]" if patch else frame[0]
+
+    return [
+        crash.model_copy(
+            update={
+                "frames": marked(crash.frames),
+                "related": tuple(
+                    stack.model_copy(update={"frames": marked(stack.frames)})
+                    for stack in crash.related
+                ),
+                "post_mortem": _FRAME_IN_TEXT.sub(marked_text, crash.post_mortem),
+            }
+        )
+        for crash in crashes
+    ]
+
+
+def _marked(frame: Frame, added: Lines, cuts: Lines) -> Frame:
+    if frame.file is None or frame.line is None:
+        return frame
+    line, own = frame.line, added.get(frame.file, {})
+    if line in own:
+        return frame.model_copy(update={"patch": own[line], "changed": "line"})
+    first, last = frame.span or (line, line)
+    near = {at: patch for at, patch in cuts.get(frame.file, {}).items() if first < at <= last}
+    near |= {at: patch for at, patch in own.items() if first <= at <= last}
+    if not near:
+        return frame
+    nearest = min(near, key=lambda at: abs(at - line))
+    return frame.model_copy(update={"patch": near[nearest], "changed": "function"})

@@ -1,0 +1,87 @@
+"""A crash, as results and commands show it."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from kpatch_lab.core.data import Record
+from kpatch_lab.crash.headlines import STALLS
+
+DEADLOCK, SPIN, ENDLESS_LOOP = "deadlock", "spin with interrupts off", "endless loop"
+
+# One bug has several names, by architecture, config, version and how long one waits.
+_FAMILIES = [
+    re.compile("|".join((*STALLS, DEADLOCK, SPIN, ENDLESS_LOOP))),
+    re.compile(
+        r"BUG: (kernel NULL pointer dereference|unable to handle .*)|Unable to handle kernel .*"
+        r"|general protection fault|KASAN: (null-ptr-deref|(wild|user)-memory-access)"
+    ),
+    re.compile(r"KASAN: (slab-)?use-after-free"),
+]
+
+
+class _Open(Record):
+    # These are parts of result.json, to which later releases may add keys.
+    model_config = ConfigDict(extra="allow")
+
+
+class Frame(_Open):
+    function: str
+    file: str | None = None
+    line: int | None = None
+    inlined: bool = Field(default=False, description="into the frame that follows")
+    module: str | None = None
+    patch: int | None = None
+    changed: Literal["line", "function"] | None = Field(
+        default=None, description="whether `patch` changed this very line or only its function"
+    )
+    span: tuple[int, int] | None = Field(
+        default=None, description="lines that are known to belong to the function"
+    )
+
+
+class Stack(_Open):
+    heading: str
+    frames: tuple[Frame, ...]
+
+
+class Crash(_Open):
+    """Anything that went wrong in a kernel: a report, a hang, or an end without a word."""
+
+    title: str
+    kind: str
+    function: str = ""
+    report: str = Field(default="", description="what the console said")
+    frames: tuple[Frame, ...] = Field(default=(), description="the innermost first")
+    related: tuple[Stack, ...] = Field(default=(), description="such as who freed the memory")
+    post_mortem: str = ""
+    dump: Path | None = None
+
+    @property
+    def place(self) -> Frame | None:
+        """The line to look at: in `function`, or in code other than a header's inlined there."""
+        inlined: list[Frame] = []
+        for frame in self.frames:
+            if frame.inlined:
+                inlined.append(frame)
+            elif frame.function != self.function:
+                inlined = []
+            else:
+                own = (it for it in inlined if it.patch or (it.file or "").endswith(".c"))
+                return next(own, frame) if frame.file else None
+        return None
+
+    def is_like(self, kind: str, function: str) -> bool:
+        """Whether a report of this kind and function may tell of the same bug.
+
+        The kernel reports a deadlock as a hung task, for one, and only after minutes.
+        """
+        alike = any(it.fullmatch(kind) and it.fullmatch(self.kind) for it in _FAMILIES)
+        return function == self.function and (kind == self.kind or (alike and bool(function)))
+
+
+def titled(kind: str, function: str = "", report: str = "") -> Crash:
+    title = f"{kind} in {function}" if function else kind
+    return Crash(title=title, kind=kind, function=function, report=report)

@@ -1,0 +1,110 @@
+"""What drgn found in a guest, as text."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from kpatch_lab.crash.culprit import culprit
+from kpatch_lab.crash.decode import frames_of
+from kpatch_lab.crash.model import Frame
+from kpatch_lab.crash.stalls import is_resting
+from kpatch_lab.crash.text import frame_lines
+from kpatch_lab.guest.guest import MARKER
+from kpatch_lab.probe.moments import Moment, Observer, Step, Task
+
+Log = Sequence[tuple[int, str]]
+
+_MOST_FRAMES = 12
+_MOST_TASKS = 8
+_LOG_LINES = 12
+_STATES = {"R": "ready to run", "S": "asleep", "T": "stopped", "t": "traced", "Z": "a zombie"}
+_TIME = re.compile(r"^\[ *(\d+)\.(\d{6})\]", re.M)
+
+
+def post_mortem_text(observer: Observer, moment: Moment, log: Log, unprinted: int) -> str:
+    blocks = ["Post-mortem, read with drgn:", *_cpus(observer, moment), *_tasks(observer, moment)]
+    if log:
+        late = f" (its last {unprinted} never reached the console)" if unprinted else ""
+        blocks.append(f"The log buffer ends with these lines{late}:")
+        blocks += [f"  {line[:300]}" for line in log_text(log[-_LOG_LINES:]).split("\n")]
+    return "\n".join(blocks)
+
+
+def stack_frames(observer: Observer, stack: Sequence[Step], spans: bool = False) -> list[Frame]:
+    """Of the scheduler's and the locks' own functions, only the one that was called is kept."""
+    at = culprit([step.function for step in stack])
+    start = 0 if at is None or stack[0].interrupted else max(at - 1, 0)
+    return [
+        frame
+        for step in stack[start:]
+        for frame in frames_of(step.function, None, observer.locate(step, spans))
+    ]
+
+
+def wait_text(task: Task, moment: Moment) -> str:
+    lock = task.lock
+    if lock is None:
+        return f"{task} is {_STATES.get(task.state, 'blocked')}"
+    waits = f"{task} waits for the {lock.kind} {lock.name}"
+    if lock.owner is None:
+        return f"{waits}, which readers hold" if lock.read_locked else waits
+    if lock.owner == task.address:
+        return f"{waits}, which it holds itself"
+    return f"{waits}, held by {moment.tasks.get(lock.owner, 'a task that has ended')}"
+
+
+def since_the_restore(log: Log) -> Log:
+    """The first marker is that of the boot."""
+    start = next((at for at, (_, line) in enumerate(log) if line.startswith(MARKER)), 0)
+    return [(time, line) for time, line in log[start:] if not line.startswith(MARKER)]
+
+
+def not_yet_printed(log: Log, console: str) -> Log:
+    """A CPU that is stuck or dead may hold the console's lock."""
+    times = [int(seconds + micros) for seconds, micros in _TIME.findall(console)]
+    last = max(times, default=-1)
+    return [(time, line) for time, line in log if time > last and (times or line not in console)]
+
+
+def log_text(log: Log) -> str:
+    return "\n".join(f"[{time // 10**6:5}.{time % 10**6:06}] {line}" for time, line in log)
+
+
+def _cpus(observer: Observer, moment: Moment) -> Iterator[str]:
+    for number, cpu in moment.cpus.items():
+        task, registers = moment.tasks.get(cpu.task, "a task"), cpu.registers
+        if registers.in_user_space:
+            yield f"CPU {number} runs {task} in user space, at {registers.pc:#x}."
+        elif is_resting(cpu):
+            yield f"CPU {number} is idle."
+        else:
+            off = " with interrupts off" if registers.interrupts_off else ""
+            yield f"CPU {number} {'is halted in' if registers.halted else 'runs'} {task}{off}:"
+            frames = stack_frames(observer, _before_the_end(cpu.stack))
+            yield from frame_lines(frames, _MOST_FRAMES) or [f"  {registers.pc:#x}"]
+
+
+def _before_the_end(stack: Sequence[Step]) -> Sequence[Step]:
+    """A panic stops every CPU. What matters is where each was when that began."""
+    names = [step.function for step in stack]
+    ends = [at for at, it in enumerate(names) if re.fullmatch(r"v?panic|\w*stop_(this_)?cpu", it)]
+    if not ends:
+        return stack
+    interrupted = (at for at, step in enumerate(stack) if at > ends[-1] and step.interrupted)
+    return stack[next(interrupted, ends[-1]) :]
+
+
+def _tasks(observer: Observer, moment: Moment) -> Iterator[str]:
+    """Blocked tasks, the holders of their locks, and the guest's processes."""
+    running = {cpu.task for cpu in moment.cpus.values()}
+    resting = [task for task in moment.tasks.values() if task.address not in running]
+    blocked = [task for task in resting if task.state == "D" or task.lock]
+    held_by = {task.lock.owner for task in blocked if task.lock}
+    # Once pid 1 is a process, it is the lab's agent.
+    own = [task for task in resting if task.is_process != (task.pid == 1) and task.state != "Z"]
+    holders = [task for task in resting if task.address in held_by]
+    shown = list(dict.fromkeys([*blocked, *holders, *reversed(own)]))
+    for task in shown[:_MOST_TASKS]:
+        yield f"{wait_text(task, moment)}:"
+        yield from frame_lines(stack_frames(observer, task.stack), _MOST_FRAMES)
+    if rest := shown[_MOST_TASKS:]:
+        yield f"{len(rest)} more tasks are left out, {sum(it in blocked for it in rest)} blocked."

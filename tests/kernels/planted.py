@@ -1,0 +1,167 @@
+"""One patch with a bug of each kind. The number written to a debugfs file chooses among them."""
+
+import re
+import textwrap
+
+from lab import base_file, built_in, write_patch
+
+FILE = "kernel/ksysfs.c"
+_INCLUDES = 3  # the lines that `built_in` puts first
+CODE = """
+#include <linux/completion.h>
+#include <linux/kthread.h>
+#include <linux/mutex.h>
+#include <linux/rwsem.h>
+
+static DEFINE_MUTEX(lab_a);
+static DEFINE_MUTEX(lab_b);
+static DECLARE_RWSEM(lab_sem);
+static DECLARE_COMPLETION(lab_never);
+static atomic_t lab_holders;
+static int *volatile lab_nowhere;
+static volatile int lab_forever = 1, lab_sink, lab_forty = 40;
+
+static __always_inline int lab_peek(int *where)
+{
+	return *where; /* null */
+}
+
+static noinline void lab_null(void)
+{
+	lab_sink = lab_peek(lab_nowhere); /* null's caller */
+}
+
+static noinline void lab_warn(void)
+{
+	WARN_ON(lab_forever); /* warn */
+	lab_sink = 1;
+}
+
+static noinline void lab_bug(void)
+{
+	BUG_ON(lab_forever); /* bug */
+	lab_sink = 2;
+}
+
+static noinline void lab_panic(void)
+{
+	if (lab_forever)
+		panic("planted, number %d", lab_forty); /* panic */
+}
+
+static noinline void lab_use_after_free(void)
+{
+	int *block = kmalloc(32, GFP_KERNEL); /* allocation */
+
+	kfree(block); /* free */
+	OPTIMIZER_HIDE_VAR(block);
+	lab_sink = block[2]; /* use_after_free */
+}
+
+static noinline void lab_shift(void)
+{
+	lab_sink = 1 << lab_forty; /* shift */
+}
+
+static noinline void lab_lock_both(struct mutex *first, struct mutex *second, int holders)
+{
+	mutex_lock(first);
+	atomic_inc(&lab_holders);
+	while (atomic_read(&lab_holders) < holders)
+		msleep(1);
+	mutex_lock(second); /* deadlock */
+	mutex_unlock(second);
+	mutex_unlock(first);
+}
+
+static int lab_other_way(void *unused)
+{
+	lab_lock_both(&lab_b, &lab_a, 2);
+	return 0;
+}
+
+static noinline void lab_deadlock(void)
+{
+	kthread_run(lab_other_way, NULL, "lab_other");
+	lab_lock_both(&lab_a, &lab_b, 2);
+}
+
+static noinline void lab_lock_order(void)
+{
+	lab_lock_both(&lab_a, &lab_b, 0);
+	lab_lock_both(&lab_b, &lab_a, 0);
+}
+
+static noinline void lab_write_twice(void)
+{
+	down_write(&lab_sem);
+	down_write(&lab_sem); /* write_twice */
+	lab_sink = 3;
+}
+
+static noinline void lab_spin(void)
+{
+	local_irq_disable();
+	while (lab_forever) udelay(10); /* spin */
+	local_irq_enable();
+}
+
+static noinline void lab_loop(void)
+{
+	while (lab_forever); /* loop */
+}
+
+static noinline void lab_wait(void)
+{
+	wait_for_completion(&lab_never); /* wait */
+	lab_sink = 4;
+}
+
+static void (*const lab_bugs[])(void) = {
+	lab_null, lab_warn, lab_bug, lab_panic, lab_use_after_free, lab_shift, lab_deadlock,
+	lab_lock_order, lab_write_twice, lab_spin, lab_loop, lab_wait,
+};
+
+static int lab_choose(void *data, u64 which)
+{
+	if (which < ARRAY_SIZE(lab_bugs))
+		lab_bugs[which]();
+	return 0;
+}
+DEFINE_DEBUGFS_ATTRIBUTE(lab_fops, NULL, lab_choose, "%llu\\n");
+
+static int lab_at_boot = -1;
+core_param(lab_at_boot, lab_at_boot, int, 0);
+static int lab_early = -1;
+core_param(lab_early, lab_early, int, 0);
+
+static int __init lab_init(void)
+{
+	debugfs_create_file_unsafe("lab", 0200, NULL, NULL, &lab_fops);
+	return lab_choose(NULL, lab_at_boot);
+}
+late_initcall(lab_init);
+
+/* Before the kernel has written its VMCOREINFO. */
+static int __init lab_early_init(void)
+{
+	return lab_choose(NULL, lab_early);
+}
+pure_initcall(lab_early_init);
+"""
+BUGS = re.findall(r"lab_(\w+),", re.search(r"lab_bugs\[\]\)\(void\) = \{(.*?)\}", CODE, re.S)[1])
+
+
+def write_planted(folder, base="6.12"):
+    return write_patch(folder / "planted.patch", "plant bugs", built_in(CODE, base))
+
+
+def trigger(bug):
+    return f"echo {BUGS.index(bug)} >/sys/kernel/debug/lab"
+
+
+def line_of(label, base="6.12"):
+    """The line of the patched file that ends in this comment."""
+    lines = textwrap.dedent(CODE).split("\n")
+    (own,) = [at for at, line in enumerate(lines, 1) if line.endswith(f"/* {label} */")]
+    return base_file(FILE, base).count("\n") + _INCLUDES + own
