@@ -25,7 +25,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 test: setup-test lint
-	$(BIN)/pytest tests/fast
+	$(BIN)/pytest tests/fast -n auto --maxprocesses 8 --dist loadfile -rfEs
 
 test-kernels: setup-test
 	$(BIN)/pytest tests/kernels --durations=5

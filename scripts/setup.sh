@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
 
 packages="bc bison bubblewrap ca-certificates ccache cpio flex gcc git gpg gpg-agent libc6-dev libelf-dev
-	libssl-dev make perl python3 python3-venv qemu-system-x86 xz-utils"
+	libssl-dev lz4 make perl python3 python3-venv qemu-system-x86 xz-utils zstd"
 # The default guest is x86-64 on every host.
 [ "$(uname -m)" = x86_64 ] || packages="$packages gcc-x86-64-linux-gnu libc6-dev-amd64-cross"
 case "${1-}" in --test | --all) packages="$packages chromium public-inbox sparse" ;; esac
@@ -46,7 +46,7 @@ name_packages() {
 	printf '#include <libelf.h>\nint main(void) { return 0; }\n' |
 		gcc -x c - -static -o /dev/null 2>/dev/null || missing="$missing libelf.h-or-static-libc"
 	[ -n "$missing" ] || return 0
-	common="bc bison bubblewrap busybox ccache cpio flex gcc git make perl"
+	common="bc bison bubblewrap busybox ccache cpio flex gcc git lz4 make perl zstd"
 	cat >&2 <<-END
 		Missing:$missing
 		Install these packages, then run make again:

@@ -1,4 +1,7 @@
-"""Cuts every test off from HOME, git settings, the real cache, apt's sources and the network."""
+"""Cuts every test off from HOME, git settings, the real cache, apt's sources and the network.
+
+The exception is the `debian` fixture, whose kernel is downloaded once and kept.
+"""
 
 import os
 import shutil
@@ -10,6 +13,7 @@ from kpatch_lab.core.cache import Cache
 from kpatch_lab.source import base
 from kpatch_lab.source.store import GitStore
 
+from .debian import fetch_packages
 from .support import TOY, Repository
 
 _INHERITED = ("GIT_", "XDG_", "CCACHE_", "KPATCH_LAB_", "FORCE_COLOR")
@@ -43,6 +47,19 @@ def isolated(tmp_path, monkeypatch, closed_port):
     monkeypatch.setenv("KPATCH_LAB_NO_KVM", "1")
     monkeypatch.setattr(base, "INSTALLED_SOURCES", tmp_path / "usr-src")
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def debian_packages():
+    """Being wider in scope, it is set up outside the isolation, and sees the host's apt."""
+    return fetch_packages()
+
+
+@pytest.fixture
+def debian(debian_packages, isolated, monkeypatch):
+    """For tests of real guests: `--kernel debian.image`, and the real cache, which has busybox."""
+    monkeypatch.setenv("KPATCH_LAB_CACHE", str(debian_packages.cache.root))
+    return debian_packages
 
 
 @pytest.fixture

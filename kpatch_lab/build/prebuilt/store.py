@@ -54,6 +54,7 @@ def _store(files: Files, into: Path) -> None:
     modules, notes = _modules_of(release, parts.modules)
     abilities = Abilities(arch, config, contents, {module.name for module in modules})
     abilities.require_agent()
+    at_boot = abilities.boot_modules
 
     record = Prebuilt(
         arch=arch.name,
@@ -77,7 +78,7 @@ def _store(files: Files, into: Path) -> None:
         assert files.headers
         _take(header, kernel.headers / header.relative_to(files.headers), parts)
     _install_modules(kernel, modules, parts)
-    index_modules(kernel.guest_files, release, abilities.boot_modules)
+    index_modules(kernel.guest_files, release, at_boot)
     shutil.rmtree(parts.scratch)
 
 
