@@ -8,6 +8,7 @@ import click
 from kpatch_lab import __version__
 from kpatch_lab.cli.doctor import doctor
 from kpatch_lab.cli.guests import exec_command, inspect, shell
+from kpatch_lab.cli.investigate import bisect, replay, repro
 from kpatch_lab.cli.prototype import edit, export, new
 from kpatch_lab.cli.report import report
 from kpatch_lab.cli.run import gate, run
@@ -15,7 +16,10 @@ from kpatch_lab.cli.show import show
 
 
 @click.group(
-    commands=[run, gate, report, show, exec_command, shell, inspect, new, edit, export, doctor],
+    commands=[
+        *(run, gate, report, show, exec_command, shell, inspect),
+        *(new, edit, export, repro, bisect, replay, doctor),
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="kpatch-lab")

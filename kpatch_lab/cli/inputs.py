@@ -1,11 +1,11 @@
 """The options that say which series to take, and what to build and boot it with."""
 
-from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from kpatch_lab.cli.common import F, kernel_options
+from kpatch_lab.cli.results import chosen
 from kpatch_lab.cli.selection import selection_options
 
 if TYPE_CHECKING:
@@ -30,8 +30,4 @@ def parse_inputs(names: tuple[str, ...], given: dict[str, Any]) -> tuple["Inputs
     from kpatch_lab.workflows.inputs import Inputs
     from kpatch_lab.workflows.options import Options
 
-    selection = Selection(**{field.name: given[field.name] for field in fields(Selection)})
-    options = Options(
-        **{field.name: given[field.name] for field in fields(Options) if field.name in given}
-    )
-    return Inputs(names, selection, given["requires"]), options
+    return Inputs(names, chosen(Selection, given), given["requires"]), chosen(Options, given)

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from kpatch_lab.cli.common import exit_statuses
-from kpatch_lab.core.errors import KpatchLabError
+from kpatch_lab.core.errors import InputError, KpatchLabError
 from kpatch_lab.report.formats import BY_SUFFIX, FORMATS, rendered
 
 format_option = click.option(
@@ -71,6 +71,9 @@ def report(
 
         path = result_file(result)
         stored = read_result(path)
+        if stored.command not in ("run", "gate"):
+            # Its "pass" means reproduced, fixed or found, and says nothing of a series.
+            raise InputError(f"{path} is from `{stored.command}`. Reports are of `run` and `gate`.")
         if form or output or post_patchwork is None:
             form = form or BY_SUFFIX.get(output.suffix.lower() if output else "", "text")
             text = rendered(stored, form, path.parent if path.is_file() else None, origin)

@@ -1,7 +1,6 @@
 """kpatch-lab run and gate"""
 
 import sys
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import click
 from kpatch_lab.cli.common import F, exit_statuses, failure_options
 from kpatch_lab.cli.inputs import input_options, parse_inputs
 from kpatch_lab.cli.report import answering_b4, format_option, mail_from_b4
+from kpatch_lab.cli.results import chosen, clear_the_way, conclude, result_options
 
 _VERDICT_OPTIONS = (
     click.option(
@@ -40,14 +40,7 @@ _VERDICT_OPTIONS = (
         type=click.Path(exists=True, dir_okay=False, path_type=Path),
         help="A TOML file whose [policy] table sets kinds of findings to fail, warn or off.",
     ),
-    click.option(
-        "--out",
-        type=click.Path(file_okay=False, path_type=Path),
-        help="Folder for result.json, configs and logs.  [default: a new one in the cache]",
-    ),
-    click.option(
-        "--json", "as_json", is_flag=True, help="Print only result.json on standard output."
-    ),
+    result_options,
     format_option,
 )
 
@@ -95,32 +88,16 @@ def _judge(given: dict[str, Any]) -> None:
         raise click.UsageError("Standard output takes only one of --json, --format and --b4.")
     form = None if form == "text" else form
     with exit_statuses(), answering_b4(form == "b4", given["arch"]):
-        from rich.console import Console
-
         from kpatch_lab.cli.progress import showing_progress
-        from kpatch_lab.report.formats import rendered
-        from kpatch_lab.report.terminal import render
         from kpatch_lab.workflows.b4_checker import named_by_mail
-        from kpatch_lab.workflows.output import forget_result
-        from kpatch_lab.workflows.reports import forget_page, leave_page
         from kpatch_lab.workflows.validate import RunOptions, validate
 
-        forget_result(given["out"])
-        forget_page(given["out"])
-        choices = RunOptions(
-            **{it.name: given[it.name] for it in fields(RunOptions) if it.name in given}
-        )
+        clear_the_way(given)
+        choices = chosen(RunOptions, given)
         inputs, options = parse_inputs(given["series"], given)
         if for_b4:
             inputs = named_by_mail(mail_from_b4(), inputs)
         with showing_progress():
-            result, folder = validate(inputs, options, choices)
-        if options.gated:
-            leave_page(result, folder)
-        console = Console(stderr=as_json or bool(form), soft_wrap=True)
-        console.file.reconfigure(errors="backslashreplace")  # type: ignore[attr-defined]
-        console.print("", render(result, folder), sep="\n")
-        if as_json or form:
-            text = rendered(result, form, folder) if form else result.to_json()
-            click.echo(text.encode(), nl=False)
-    sys.exit(result.verdict.exit_status)
+            finished = validate(inputs, options, choices)
+        conclude(finished, options, choices, given, form)
+    sys.exit(finished.result.verdict.exit_status)

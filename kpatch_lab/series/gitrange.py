@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kpatch_lab.core import events
@@ -30,6 +30,33 @@ def is_range(name: str) -> bool:
 
 def read_range(name: str, tree: Path | None) -> Series:
     """The commits of a range. Its base is the commit where it forks from its start."""
+    repository, base, tip = _ends(name, tree)
+    patches = read_commits(repository, base, tip)
+    if not patches:
+        raise InputError(f"{name} holds no change in {repository.path}.")
+    return _series(repository, base, patches)
+
+
+@dataclass(frozen=True)
+class History:
+    repository: UserRepository
+    tip: str
+    series: Series  # it has the base, and no patches
+
+
+def history_of_range(names: Sequence[str], tree: Path | None) -> History | None:
+    """If `names` is a range that is no plain series: one with merges, or a long one."""
+    if len(names) != 1 or not is_range(names[0]) or Path(names[0]).exists():
+        return None
+    repository, base, tip = _ends(names[0], tree)
+    count = int(repository.text("rev-list", "--count", tip, f"^{base}", "--"))
+    merges = repository.text("rev-list", "--merges", "--max-count=1", tip, f"^{base}", "--")
+    if count <= MOST_COMMITS and not merges:
+        return None
+    return History(repository, tip, Series(f"{base}..{tip}", base=base, tree=repository.path))
+
+
+def _ends(name: str, tree: Path | None) -> tuple[UserRepository, str, str]:
     match = _RANGE.fullmatch(name)
     if not match:
         raise InputError(f"{name!r} is no git range such as v6.12..HEAD or HEAD^!.")
@@ -46,10 +73,7 @@ def read_range(name: str, tree: Path | None) -> Series:
         base = repository.ask("merge-base", repository.commit(match["start"] or "HEAD"), tip)
     if not base:
         raise InputError(f"{name} has no base in {repository.path}: no commit lies beneath it.")
-    patches = read_commits(repository, base, tip)
-    if not patches:
-        raise InputError(f"{name} holds no change in {repository.path}.")
-    return _series(repository, base, patches)
+    return repository, base, tip
 
 
 def read_checkout(tree: Path, base: str | None) -> Series:

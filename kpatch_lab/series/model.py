@@ -1,5 +1,6 @@
 """A series as the later stages see it."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -33,6 +34,12 @@ class Patch:
     author_email: str = ""
     date: str = ""
     message_id: str | None = None  # without angle brackets
+
+    @property
+    def commit(self) -> str | None:
+        """In the user's repository, if it came from there."""
+        own = isinstance(self.origin, str) and re.fullmatch("[0-9a-f]{40,64}", self.origin)
+        return str(self.origin) if own else None
 
     @property
     def label(self) -> str:

@@ -33,7 +33,7 @@ def on_derived_config(
         return attempt(plain), None
     undefined: list[str] = []
     for attempts_left in reversed(range(_MOST_ATTEMPTS)):
-        _announce(derived)
+        announce(derived)
         if not (missing := _known_to_be_undefined(derived)):
             try:
                 return attempt(derived), None
@@ -58,7 +58,7 @@ def on_derived_config(
     return attempt(plain), first
 
 
-def _announce(kernels: Kernels) -> None:
+def announce(kernels: Kernels) -> None:
     """Left out are the options that were off before, and are only kept so."""
     before = kernels.with_options({}).base_config
     news = {name: it for name, it in kernels.wishes.items() if it != "n" or name in before}

@@ -20,10 +20,15 @@ class Inputs:
     names: tuple[str, ...] = ()
     selection: Selection = Selection()  # noqa: RUF009 (frozen)
     requires: tuple[str, ...] = ()
+    # A bundle's series are read already.
+    ready: Series | None = None
+    second: Series | None = None
 
 
 def series_to_boot(inputs: Inputs, options: Options) -> Series:
     """Without names that is the checkout of --tree, or else no patch at all."""
+    if inputs.ready:
+        return inputs.ready
     if inputs.names:
         series = with_work_tree(read_series(inputs.names, inputs.selection))
     elif inputs.selection.revision is not None or inputs.selection.pick is not None:
@@ -36,6 +41,8 @@ def series_to_boot(inputs: Inputs, options: Options) -> Series:
 
 
 def series_to_judge(inputs: Inputs, options: Options) -> Series:
+    if inputs.ready:
+        return inputs.ready
     if not inputs.names and not options.tree:
         raise InputError("Give a SERIES, or test your own checkout with --tree PATH --base REF.")
     series = series_to_boot(inputs, options)

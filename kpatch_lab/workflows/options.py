@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kpatch_lab.core import events
 from kpatch_lab.core.arch import DEFAULT_ARCH, Arch, architectures_of, load_arch
+from kpatch_lab.core.errors import InputError
 from kpatch_lab.series.diff import scan
 from kpatch_lab.series.model import Series
 from kpatch_lab.series.paths import normalise_paths
@@ -44,6 +45,12 @@ class Options:
     def architectures(self, series: Series) -> list[Arch]:
         names = self.arch or series.arch or _inferred_architectures(series)
         return [load_arch(name) for name in dict.fromkeys(names)]
+
+    def one_architecture(self, series: Series) -> Arch:
+        """The one that was chosen, or else the series' first."""
+        if len(set(self.arch)) > 1:
+            raise InputError("This command takes one --arch.")
+        return self.architectures(series)[0]
 
     def derives(self, series: Series) -> bool:
         """A manifest that sets `config` has said what its series needs."""

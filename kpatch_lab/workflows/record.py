@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
 
 from kpatch_lab import __version__
 from kpatch_lab.core import events
@@ -27,7 +29,9 @@ from kpatch_lab.verdict.result import (
     Severity,
     StructChange,
     Timing,
+    Verdict,
 )
+from kpatch_lab.workflows.output import OutputFolder
 
 
 @dataclass
@@ -38,6 +42,7 @@ class RunRecord:
     series: Series
     base: BaseInfo
     selection: str | None = None
+    second: Series | None = None  # the fix, or the revision to compare with
     policy: Policy = field(default_factory=Policy)
     checks: list[CheckResult] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -95,14 +100,19 @@ class RunRecord:
             self.inconclusive("lab", str(error), arch)
 
     def result(self) -> Result:
-        series, regressions_fail = self.series, self.policy.regression == "fail"
+        regressions_fail = self.policy.regression == "fail"
         verdict, cause = decide(self.checks, self.findings, self.mutants, regressions_fail)
-        return Result(
-            schema=1,
-            lab_version=__version__,
-            verdict=verdict,
-            cause=cause,
-            series=SeriesInfo(
+        return Result(**self.fields(verdict, cause))
+
+    def fields(self, verdict: Verdict, cause: str) -> dict[str, Any]:
+        """Those that the result of every command has."""
+        series = self.second if self.second and self.command == "repro" else self.series
+        return {
+            "schema": 1,
+            "lab_version": __version__,
+            "verdict": verdict,
+            "cause": cause,
+            "series": SeriesInfo(
                 title=series.title,
                 patches=tuple(map(_patch_info, series.patches)),
                 requires=tuple(required.title for required in series.requires),
@@ -110,20 +120,36 @@ class RunRecord:
                 revision=series.revision,
                 message_id=series.message_id,
             ),
-            base=self.base,
-            checks=tuple(self.checks),
-            findings=tuple(self.findings),
-            mutants=tuple(self.mutants),
-            notes=tuple(self.notes),
-            kernels=tuple(self.kernels),
-            timings=tuple(self.timings),
-            selection=self.selection,
-            command=self.command,
-            started=self.started.isoformat(timespec="seconds"),
-            policy=dict(self.policy.departures),
-            diff=self.diff,
-            structs=tuple(self.structs),
-        )
+            "base": self.base,
+            "checks": tuple(self.checks),
+            "findings": tuple(self.findings),
+            "mutants": tuple(self.mutants),
+            "notes": tuple(self.notes),
+            "kernels": tuple(self.kernels),
+            "timings": tuple(self.timings),
+            "selection": self.selection,
+            "command": self.command,
+            "started": self.started.isoformat(timespec="seconds"),
+            "policy": dict(self.policy.departures),
+            "diff": self.diff,
+            "structs": tuple(self.structs),
+        }
+
+
+@dataclass(frozen=True)
+class Finished:
+    result: Result
+    record: RunRecord
+    out: OutputFolder
+
+    @classmethod
+    def written(cls, result: Result, record: RunRecord, out: OutputFolder) -> "Finished":
+        out.write_result(result)
+        return cls(result, record, out)
+
+    @property
+    def folder(self) -> Path:
+        return self.out.path
 
 
 def _patch_info(patch: Patch) -> PatchInfo:

@@ -17,7 +17,7 @@ from kpatch_lab.source.changes import ChangedLines, changed_lines
 from kpatch_lab.verdict.findings import under_policy
 from kpatch_lab.verdict.lines import not_compiled_findings, not_executed_findings
 from kpatch_lab.verdict.observation import Check
-from kpatch_lab.verdict.result import BaseInfo, Result
+from kpatch_lab.verdict.result import BaseInfo
 from kpatch_lab.workflows.comparison import Comparison, Depth
 from kpatch_lab.workflows.compile_only import compile_only
 from kpatch_lab.workflows.derived_fallback import on_derived_config
@@ -32,7 +32,7 @@ from kpatch_lab.workflows.marked_diff import marked_diff
 from kpatch_lab.workflows.mutants import try_mutants
 from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.output import OutputFolder
-from kpatch_lab.workflows.record import RunRecord
+from kpatch_lab.workflows.record import Finished, RunRecord
 from kpatch_lab.workflows.review import history_of, review_series
 from kpatch_lab.workflows.rig import Rig, prepare_rig
 from kpatch_lab.workflows.sides import Sides
@@ -65,8 +65,8 @@ class RunOptions:
     boot_each: bool = False
 
 
-def validate(inputs: Inputs, options: Options, run: RunOptions) -> tuple[Result, Path]:
-    """The result and the folder that holds it. Bad input is raised; all else is in the result."""
+def validate(inputs: Inputs, options: Options, run: RunOptions) -> Finished:
+    """Bad input is raised; all else is in the result."""
     cache = Cache.open()
     out = OutputFolder(cache, run.out)
     unread = Series(" ".join(inputs.names))
@@ -74,9 +74,7 @@ def validate(inputs: Inputs, options: Options, run: RunOptions) -> tuple[Result,
     record = RunRecord(command, unread, BaseInfo(declared=options.base), run.keyword)
     with events.subscribed(record.listen), record.as_findings():
         _Validation(cache, inputs, options, run, out, record).run()
-    result = record.result()
-    out.write_result(result)
-    return result, out.path
+    return Finished.written(record.result(), record, out)
 
 
 @dataclass
@@ -149,9 +147,10 @@ class _Validation:
         record.series = series = series_to_judge(self.inputs, options)
         record.base = BaseInfo(declared=options.declared_base(series))
         record.policy = series.policy.overridden_by(given) if given else series.policy
-        if not choices.against:
-            return series, None
-        return series, revision_to_compare(choices.against, self.inputs, options)
+        record.second = self.inputs.second
+        if choices.against:
+            record.second = revision_to_compare(choices.against, self.inputs, options)
+        return series, record.second
 
     def _suite(self, series: Series, against: Series | None, arch: str) -> Suite:
         choices = self.choices

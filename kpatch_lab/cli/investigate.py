@@ -1,0 +1,135 @@
+"""kpatch-lab repro, bisect and replay"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kpatch_lab.cli.common import exit_statuses, failure_options, prebuilt_option
+from kpatch_lab.cli.inputs import input_options, parse_inputs
+from kpatch_lab.cli.results import chosen, clear_the_way, conclude, output_options, result_options
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_report = click.option(
+    "--report", type=_FILE, help="A pasted trace or syzbot's mail. Only its crash counts."
+)
+
+
+@click.command()
+@click.argument("reproducer", type=_FILE)
+@_report
+@click.option("--series", multiple=True, metavar="SERIES", help="Put this series on the base.")
+@click.option(
+    "--fix", multiple=True, metavar="SERIES", help="Run with and without this, and compare."
+)
+@click.option(
+    "--repeat",
+    type=click.IntRange(1),
+    default=20,
+    metavar="N",
+    help="Run it N times; with --fix, more often if the rate calls for it.  [default: 20]",
+)
+@input_options
+@prebuilt_option
+@failure_options
+@result_options
+def repro(**given: Any) -> None:
+    """Run a reproducer, explain its crash, and test a fix.
+
+    REPRODUCER is a C file, a script or a binary, and runs as root in the guest. One that never
+    ends is stopped after --timeout, by default 10 s, or 40 under emulation.
+
+    Exit status: 0 reproduced (with --fix: fixed), 1 not, 3 inconclusive.
+    """
+    with exit_statuses():
+        from kpatch_lab.cli.progress import showing_progress
+        from kpatch_lab.workflows.reproduce import ReproOptions, reproduce
+
+        clear_the_way(given)
+        inputs, options = parse_inputs(given["series"], given)
+        choices = chosen(ReproOptions, given)
+        with showing_progress():
+            finished = reproduce(inputs, options, choices)
+        conclude(finished, options, choices, given)
+    sys.exit(finished.result.verdict.exit_status)
+
+
+@click.command()
+@click.argument("series", nargs=-1)
+@click.option(
+    "--checks",
+    type=click.Path(exists=True, path_type=Path),
+    multiple=True,
+    help="pytest file or folder to run instead of the series' own checks. May be repeated.",
+)
+@click.option("-k", "keyword", metavar="EXPRESSION", help="Run only the checks that match.")
+@click.option("--repro", "reproducer", type=_FILE, help="Run this reproducer instead of checks.")
+@_report
+@click.option(
+    "--repeat",
+    type=click.IntRange(1),
+    default=30,
+    metavar="N",
+    help="Give up if the last step does not fail in N runs.  [default: 30]",
+)
+@input_options
+@result_options
+def bisect(**given: Any) -> None:
+    """Find the first patch of a series, or commit of a range, that goes bad.
+
+    After an interruption, the same command goes on where it stopped.
+
+    Exit status: 0 if it names one, 3 if not.
+    """
+    if given["reproducer"] and (given["checks"] or given["keyword"]):
+        raise click.UsageError("Give either --repro or checks.")
+    if given["report"] and not given["reproducer"]:
+        raise click.UsageError("--report goes with --repro.")
+    with exit_statuses():
+        from kpatch_lab.cli.progress import showing_progress
+        from kpatch_lab.workflows import bisect as workflow
+
+        clear_the_way(given)
+        inputs, options = parse_inputs(given["series"], given)
+        choices = chosen(workflow.BisectOptions, given)
+        with showing_progress():
+            finished = workflow.bisect(inputs, options, choices)
+        conclude(finished, options, choices, given)
+    sys.exit(finished.result.verdict.exit_status)
+
+
+@click.command()
+@click.argument("bundle", type=_FILE)
+@click.option(
+    "--tree",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A git repository that has the run's base.",
+)
+@click.option("--base", metavar="VERSION|REF", help="Another base than the recorded one.")
+@prebuilt_option
+@click.option("--image", metavar="NAME", help="Another user space, or host to allow that one.")
+@click.option("--share", metavar="DIR", multiple=True, help="Mount this folder in the guest.")
+@click.option("--net", is_flag=True, help="Let the guest reach the network through this host.")
+@click.option("--no-sandbox", is_flag=True, help="Build a fetched or gated series unconfined.")
+@output_options
+def replay(bundle: Path, **given: Any) -> None:
+    """Repeat a run that --bundle recorded, and say whether the result agrees.
+
+    A bundle's checks and Makefiles are code, and run with your rights.
+
+    The exit status is that of the repeated run, except that a pass which disagrees is 3.
+    """
+    with exit_statuses():
+        from kpatch_lab.cli.progress import showing_progress
+        from kpatch_lab.cli.results import print_result
+        from kpatch_lab.report.investigation import render_replay
+        from kpatch_lab.workflows import replay as workflow
+        from kpatch_lab.workflows.options import Options
+
+        clear_the_way(given)
+        with showing_progress():
+            done = workflow.replay(bundle, chosen(Options, given), given["out"])
+        ending = render_replay(done.differences, done.disagreements)
+        print_result(done.result, done.folder, given["as_json"], ending=ending)
+    sys.exit(done.result.verdict.exit_status)

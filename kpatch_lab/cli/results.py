@@ -1,0 +1,95 @@
+"""Where a command's result goes: the output folder, a bundle, the terminal."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from kpatch_lab.cli.common import F
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+    from kpatch_lab.verdict.result import Result
+    from kpatch_lab.workflows.options import Options
+    from kpatch_lab.workflows.record import Finished
+
+D = TypeVar("D", bound="DataclassInstance")
+
+_out = click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Folder for result.json, configs and logs.  [default: a new one in the cache]",
+)
+_json = click.option(
+    "--json", "as_json", is_flag=True, help="Print only result.json on standard output."
+)
+_bundle = click.option(
+    "--bundle",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write an archive from which `replay` repeats this run.",
+)
+
+
+def output_options(command: F) -> F:
+    return _out(_json(command))
+
+
+def result_options(command: F) -> F:
+    return output_options(_bundle(command))
+
+
+def chosen(kind: type[D], given: dict[str, Any]) -> D:
+    """The dataclass, from the command's options of the same names."""
+    return kind(**{it.name: given[it.name] for it in fields(kind) if it.name in given})
+
+
+def clear_the_way(given: dict[str, Any]) -> None:
+    from kpatch_lab.workflows.output import forget_result
+    from kpatch_lab.workflows.reports import forget_page
+
+    forget_result(given["out"])
+    forget_page(given["out"])
+    if given.get("bundle"):
+        from kpatch_lab.workflows.bundle import refuse_unwritable
+
+        refuse_unwritable(given["bundle"])
+
+
+def conclude(
+    finished: "Finished",
+    options: "Options",
+    choices: object,
+    given: dict[str, Any],
+    form: str | None = None,
+) -> None:
+    if given["bundle"]:
+        from kpatch_lab.cli.progress import showing_progress
+        from kpatch_lab.workflows.bundle import write_bundle
+
+        with showing_progress():
+            write_bundle(given["bundle"], finished, options, choices)
+    print_result(finished.result, finished.folder, given["as_json"], form)
+
+
+def print_result(
+    result: "Result", folder: Path, as_json: bool, form: str | None = None, ending: str = ""
+) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
+    from kpatch_lab.report import investigation, terminal
+    from kpatch_lab.report.formats import rendered
+    from kpatch_lab.workflows.reports import leave_page
+
+    if result.command == "gate":
+        leave_page(result, folder)
+    own = investigation.render(result, folder)
+    blocks = [Text(own) if own else terminal.render(result, folder)]
+    console = Console(stderr=as_json or bool(form), soft_wrap=True)
+    console.file.reconfigure(errors="backslashreplace")  # type: ignore[attr-defined]
+    console.print("", *blocks, *([Text(f"\n{ending}")] if ending else []), sep="\n")
+    if as_json or form:
+        text = rendered(result, form, folder) if form else result.to_json()
+        click.echo(text.encode(), nl=False)

@@ -1,0 +1,62 @@
+"""What `repro` and `bisect` add to result.json."""
+
+from enum import StrEnum
+
+from pydantic import Field
+
+from kpatch_lab.crash.bug_report import BugReport
+from kpatch_lab.crash.model import Crash
+from kpatch_lab.verdict.result import Part, Result, Verdict
+from kpatch_lab.verdict.trials import Tally
+
+
+class ReproOutcome(StrEnum):
+    REPRODUCED = "reproduced"
+    NOT_REPRODUCED = "not-reproduced"
+    DIFFERENT = "different"
+    FIXED = "fixed"
+    NOT_FIXED = "not-fixed"
+    INCONCLUSIVE = "inconclusive"
+
+    @property
+    def verdict(self) -> Verdict:
+        if self is ReproOutcome.INCONCLUSIVE:
+            return Verdict.INCONCLUSIVE
+        wanted = self in (ReproOutcome.REPRODUCED, ReproOutcome.FIXED)
+        return Verdict.PASS if wanted else Verdict.FAIL
+
+
+class ReproResult(Result):
+    outcome: ReproOutcome
+    title: str | None = Field(description="of the crash that counts as a reproduction")
+    report: BugReport | None
+    tallies: dict[str, Tally] = Field(description="for base and, with a fix, patched")
+    clean_runs_needed: int | None
+    crashes: dict[str, tuple[Crash, ...]] = Field(description="each side's, once for each title")
+
+
+class Suspect(Part):
+    number: int
+    subject: str
+    commit: str
+
+
+class StepState(StrEnum):
+    GOOD = "good"
+    BAD = "bad"
+    SKIPPED = "skipped"
+
+
+class StepResult(Suspect):
+    state: StepState
+    why: str = Field(default="", description="why it was skipped")
+    tally: Tally | None = None
+
+
+class BisectResult(Result):
+    title: str | None = Field(description="of the failure that was looked for")
+    first_bad: Suspect | None
+    remaining: tuple[Suspect, ...] = Field(description="the suspects, if no one could be named")
+    clean_runs_needed: int | None
+    steps: tuple[StepResult, ...] = Field(description="in the order tried; number 0 is the base")
+    crashes: tuple[Crash, ...]

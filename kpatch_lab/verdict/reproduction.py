@@ -1,0 +1,68 @@
+"""From a reproducer's runs to what they show."""
+
+from collections.abc import Sequence
+
+from kpatch_lab.verdict.investigation import ReproOutcome
+from kpatch_lab.verdict.trials import Tally, Trial, tally, titles_of
+
+Judgement = tuple[ReproOutcome, str]
+
+
+def judge_reproduction(base: Sequence[Trial], wanted: str | None) -> Judgement:
+    counts = tally(base, wanted)
+    if counts.reproduced:
+        return ReproOutcome.REPRODUCED, ""
+    if counts.different:
+        other = next(iter(counts.different))
+        return ReproOutcome.DIFFERENT, f"The report has {wanted}, but this kernel has {other}."
+    if not counts.clean:
+        return (
+            ReproOutcome.INCONCLUSIVE,
+            "Lockdep is off after the boot, so a report may be missed.",
+        )
+    return ReproOutcome.NOT_REPRODUCED, (
+        f"Nothing went wrong in {counts.runs} runs. A rate of up to {counts.interval[1]:.0%} "
+        "could still hide; --repeat and --timeout look harder."
+    )
+
+
+def judge_fix(
+    base: Sequence[Trial], patched: Sequence[Trial], wanted: str | None, needed: int | None
+) -> Judgement:
+    before, after = tally(base, wanted), tally(patched, wanted)
+    if not before.reproduced:
+        why = judge_reproduction(base, wanted)[1]
+        return (
+            ReproOutcome.INCONCLUSIVE,
+            f"The base did not reproduce it, so no fix can show. {why}",
+        )
+    if after.reproduced:
+        return ReproOutcome.NOT_FIXED, f"With the fix it still came in {_share(after)}."
+    if related := related_titles(base, patched, wanted):
+        return ReproOutcome.NOT_FIXED, f"With the fix there is a different crash: {related[0]}."
+    if needed is None:
+        return ReproOutcome.INCONCLUSIVE, (
+            f"It came in only {_share(before)} on the base, too seldom for clean runs to tell. "
+            "Raise --repeat or --timeout."
+        )
+    if after.clean < needed:
+        other = next(iter(after.different), "a detector that is off")
+        return ReproOutcome.INCONCLUSIVE, (
+            f"It takes {needed} clean runs, and only {after.clean} of {after.runs} were. "
+            f"The others were spoilt by {other}."
+        )
+    return ReproOutcome.FIXED, ""
+
+
+def related_titles(
+    base: Sequence[Trial], patched: Sequence[Trial], wanted: str | None
+) -> list[str]:
+    """What went wrong with the fix, less what the base showed in runs without the wanted crash.
+
+    A fix may move a crash, or silence its first report and leave the rest.
+    """
+    return sorted(titles_of(patched) - titles_of([it for it in base if wanted not in it.titles]))
+
+
+def _share(counts: Tally) -> str:
+    return f"{counts.reproduced} of {counts.runs} runs"

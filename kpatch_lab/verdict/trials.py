@@ -1,0 +1,87 @@
+"""Repeated runs on one kernel: what they show, and how many more are needed."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from kpatch_lab.core.data import Record
+from kpatch_lab.verdict.rates import interval
+from kpatch_lab.verdict.result import Part
+
+# With fewer, the rate is so uncertain that far more clean runs are needed.
+ENOUGH_HITS = 10
+_MOST_RUNS_FOR_A_RATE = 300
+_SPOILT_FOR_EACH_CLEAN = 10
+
+
+class Trial(Record):
+    """One run from the snapshot."""
+
+    titles: tuple[str, ...] = ()  # of what went wrong, the first cause first
+    whole: bool = True  # nothing kept it from showing a failure that it could have shown
+    status: int | None = 0  # None if it did not end by itself
+
+
+class Tally(Part):
+    runs: int
+    reproduced: int
+    clean: int
+    rate: float
+    interval: tuple[float, float]
+    different: dict[str, int]
+    statuses: dict[str, int]
+
+
+def tally(trials: Sequence[Trial], wanted: str | None) -> Tally:
+    hits, runs = _hits(trials, wanted), len(trials)
+    low, high = interval(hits, runs)
+    others = (title for it in trials if wanted not in it.titles for title in it.titles)
+    statuses = ("none" if it.status is None else str(it.status) for it in trials)
+    return Tally(
+        runs=runs,
+        reproduced=hits,
+        clean=_clean(trials, wanted),
+        rate=round(hits / (runs or 1), 4),
+        interval=(round(low, 4), round(high, 4)),
+        different=dict(Counter(others).most_common()),
+        statuses=dict(Counter(statuses).most_common()),
+    )
+
+
+def commonest(trials: Sequence[Trial], but: Collection[str] = ()) -> str | None:
+    """Of each run only the first title counts, since the others may follow from it."""
+    firsts = (next((title for title in it.titles if title not in but), None) for it in trials)
+    counts = Counter(filter(None, firsts))
+    return counts.most_common(1)[0][0] if counts else None
+
+
+def titles_of(trials: Sequence[Trial]) -> set[str]:
+    return {title for trial in trials for title in trial.titles}
+
+
+def more_for_a_rate(trials: Sequence[Trial], wanted: str | None, patience: int) -> int:
+    """At least so many more runs. It gives up if the first `patience` runs show nothing."""
+    hits = _hits(trials, wanted)
+    limit = max(patience, _MOST_RUNS_FOR_A_RATE) if hits else patience
+    return max(0, min(ENOUGH_HITS - hits, limit - len(trials)))
+
+
+def more_to_be_gone(trials: Sequence[Trial], wanted: str, needed: int) -> int:
+    """At least so many more runs: 0 once it has shown, or if other crashes spoil most runs."""
+    clean = _clean(trials, wanted)
+    if _hits(trials, wanted) or len(trials) - clean >= _SPOILT_FOR_EACH_CLEAN * (clean + 1):
+        return 0
+    return max(0, needed - clean)
+
+
+def is_present(trials: Sequence[Trial], wanted: str, needed: int) -> bool | None:
+    if _hits(trials, wanted):
+        return True
+    return False if _clean(trials, wanted) >= needed else None
+
+
+def _hits(trials: Sequence[Trial], wanted: str | None) -> int:
+    return sum(wanted in trial.titles for trial in trials)
+
+
+def _clean(trials: Sequence[Trial], wanted: str | None) -> int:
+    return sum(trial.whole and wanted not in trial.titles for trial in trials)

@@ -1,0 +1,141 @@
+"""Writes down what a run was given, so that `replay` can repeat it elsewhere."""
+
+import os
+import platform
+import re
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from kpatch_lab.build.config import format_options, parse_options
+from kpatch_lab.core import events
+from kpatch_lab.core.data import read_bytes, read_text
+from kpatch_lab.core.errors import InputError
+from kpatch_lab.series.model import Patch, Series
+from kpatch_lab.workflows.bundle_files import files_of_checks, files_of_series, with_what_they_name
+from kpatch_lab.workflows.bundle_format import (
+    FORMAT,
+    Index,
+    StoredOptions,
+    StoredPatch,
+    StoredSeries,
+    write_archive,
+)
+from kpatch_lab.workflows.options import Options
+from kpatch_lab.workflows.record import Finished
+
+_HOST_OPTIONS = ("kernel", "share", "net")
+_COPIED = ("title", "links", "kunit", "kselftest", "profile", "guest", "revision", "message_id")
+
+
+def host_versions() -> dict[str, str]:
+    """Those that result.json does not have."""
+    libraries = {name: version(name) for name in ("drgn", "pytest")}
+    return {"Python": platform.python_version(), "the host's CPU": platform.machine(), **libraries}
+
+
+def refuse_unwritable(path: Path) -> None:
+    """Before the run, which may take an hour."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise InputError(f"Cannot write to {path}: {error.strerror}.") from error
+    if path.exists() and path.stat().st_size and read_bytes(path)[:2] != b"\x1f\x8b":
+        raise InputError(f"{path} exists and is no bundle. Name another file with --bundle.")
+
+
+def write_bundle(path: Path, finished: Finished, options: Options, choices: Any) -> None:
+    """`choices` is the command's own dataclass of options."""
+    result, record = finished.result, finished.record
+    packer = _Packer()
+    series = packer.stack("series", record.series)
+    series[-1] = series[-1].model_copy(update={"policy": record.policy})
+    second = packer.stack("second", record.second) if record.second else []
+
+    given = asdict(options) | asdict(choices)
+    stored = {name: given[name] for name in StoredOptions.model_fields if name in given}
+    stored["config"] = _config_lines(options.config)
+    stored["checks"] = packer.checks([it.resolve() for it in given.get("checks", ())])
+    for name in ("base_config", "reproducer", "report"):
+        stored[name] = packer.file(name, given[name].resolve()) if given.get(name) else None
+    used = tuple(dict.fromkeys(kernel.arch for kernel in result.kernels))
+    stored["arch"] = options.arch or record.series.arch or used
+
+    packer.files["result.json"] = result.to_json().encode()
+    for kernel in result.kernels:
+        packer.files[kernel.config] = (finished.folder / kernel.config).read_bytes()
+    index = Index.model_validate(
+        {
+            "format": FORMAT,
+            "command": result.command,
+            "series": series,
+            "second": second,
+            "options": stored,
+            "host_options": [f"--{name}" for name in _HOST_OPTIONS if given[name]],
+            "versions": host_versions(),
+        }
+    )
+    write_archive(path, index, packer.files)
+    events.note(f"{path} holds this run, in {len(packer.files)} files. `tar -tf` lists them.")
+
+
+class _Packer:
+    def __init__(self) -> None:
+        self.files: dict[str, bytes] = {}
+        self._folders: dict[Path, str] = {}
+
+    def stack(self, name: str, series: Series) -> list[StoredSeries]:
+        return [self._series(f"{name}/{at}", part) for at, part in enumerate(series.stack, 1)]
+
+    def checks(self, paths: Sequence[Path]) -> list[str]:
+        """A check keeps its id, and its place in a series' folder."""
+        if not paths:
+            return []
+        top = Path(os.path.commonpath([it if it.is_dir() else it.parent for it in paths]))
+        folder = next((it for it in self._folders if top.is_relative_to(it)), top)
+        place = self._folders.get(folder, "checks")
+        self._add(place, folder, files_of_checks(paths))
+        return [str(Path(place, path.relative_to(folder))) for path in paths]
+
+    def file(self, name: str, path: Path) -> str:
+        self._add(name, path.parent, with_what_they_name([path]))
+        return f"{name}/{path.name}"
+
+    def _series(self, place: str, series: Series) -> StoredSeries:
+        stored: dict[str, Any] = {name: getattr(series, name) for name in _COPIED}
+        if series.folder:
+            stored["folder"] = self._folders[series.folder] = f"{place}/files"
+            self._add(stored["folder"], series.folder, files_of_series(series.folder))
+            stored["checks"] = self.checks(series.checks)
+        return StoredSeries(
+            **stored,
+            patches=tuple(self._patch(place, patch) for patch in series.patches),
+            config=_config_lines(series.config),
+            fetched=series.fetched,
+        )
+
+    def _patch(self, place: str, patch: Patch) -> StoredPatch:
+        name = f"{place}/{patch.number:04}.diff"
+        self.files[name] = patch.diff
+        copied = ("subject", "message", "author_name", "author_email", "date", "message_id")
+        texts = {it: getattr(patch, it) and _encodable(getattr(patch, it)) for it in copied}
+        return StoredPatch(diff=name, commit=patch.commit, **texts)
+
+    def _add(self, place: str, folder: Path, files: Iterable[Path]) -> None:
+        self.files |= {f"{place}/{it.relative_to(folder)}": read_bytes(it) for it in files}
+
+
+def _config_lines(fragments: Sequence[str]) -> tuple[str, ...]:
+    options: dict[str, str] = {}
+    for fragment in fragments:
+        is_file = Path(fragment).is_file() or not re.match(r"(# )?CONFIG_", fragment)
+        options |= parse_options(read_text(Path(fragment)) if is_file else fragment, fragment)
+    return tuple(format_options(options).splitlines())
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()

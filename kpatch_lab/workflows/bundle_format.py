@@ -1,0 +1,142 @@
+"""A bundle: a gzipped tar archive of bundle.json, result.json and the files that these name."""
+
+import gzip
+import io
+import json
+import os
+import tarfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from kpatch_lab.core.data import Record, read_text, validated
+from kpatch_lab.core.errors import InputError
+from kpatch_lab.core.policy import Policy
+from kpatch_lab.core.settings import GuestSettings
+
+FORMAT = 1
+INDEX = "bundle.json"
+_MOST_BYTES = 256 << 20
+_MOST_FILES = 20_000
+
+
+def _inside(name: str) -> str:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in name:
+        raise ValueError(f"{name!r} leads out of the bundle")
+    return name
+
+
+Member = Annotated[str, AfterValidator(_inside)]
+# Any other text would be taken for the name of a file on this host.
+ConfigLine = Annotated[str, Field(pattern=r"^(# )?CONFIG_\w+[= ]")]
+
+
+class StoredPatch(Record):
+    subject: str
+    message: str = ""
+    diff: Member
+    commit: str | None = None
+    author_name: str = ""
+    author_email: str = ""
+    date: str = ""
+    message_id: str | None = None
+
+
+class StoredSeries(Record):
+    title: str
+    patches: tuple[StoredPatch, ...] = ()
+    folder: Member | None = None
+    checks: tuple[Member, ...] = ()
+    config: tuple[ConfigLine, ...] = ()
+    links: tuple[str, ...] = ()
+    kunit: tuple[str, ...] = ()
+    kselftest: tuple[str, ...] = ()
+    profile: str | None = None
+    guest: GuestSettings = GuestSettings()
+    policy: Policy = Policy()
+    revision: int = 1
+    message_id: str | None = None
+    fetched: bool = False
+
+
+class StoredOptions(Record):
+    arch: tuple[str, ...] = ()
+    config: tuple[ConfigLine, ...] = ()
+    base_config: Member | None = None
+    profile: str | None = None
+    llvm: bool = False
+    no_derive: bool = False
+    image: str | None = None
+    timeout: Annotated[float, Field(gt=0, le=1e7)] | None = None
+    checks: tuple[Member, ...] = ()
+    reproducer: Member | None = None
+    report: Member | None = None
+    kunit: tuple[str, ...] = ()
+    kselftest: tuple[str, ...] = ()
+    keyword: str | None = None
+    repeat: Annotated[int, Field(ge=1)] = 1
+    mutants: bool = False
+    coverage: bool = False
+    boot_each: bool = False
+
+
+class Index(Record):
+    format: Literal[1]
+    command: Literal["run", "gate", "repro", "bisect"]
+    series: Annotated[tuple[StoredSeries, ...], Field(min_length=1)]  # from the bottom up
+    second: tuple[StoredSeries, ...] = ()  # the fix, or the revision to compare with
+    options: StoredOptions
+    host_options: tuple[str, ...] = ()  # those that were given, and that a bundle cannot carry
+    versions: dict[str, str]
+
+
+def write_archive(path: Path, index: Index, files: Mapping[str, bytes]) -> None:
+    listed = index.model_dump_json(indent=2, by_alias=True, exclude_unset=True)
+    stream = io.BytesIO()
+    with tarfile.open(fileobj=stream, mode="w") as archive:
+        for name, content in {INDEX: listed.encode(), **files}.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.write_bytes(gzip.compress(stream.getvalue(), mtime=0))
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def unpack_archive(path: Path, into: Path) -> Index:
+    """Only plain files are made, so no link can lead a later one out of the folder."""
+    try:
+        with tarfile.open(path) as archive:
+            room = _MOST_BYTES
+            for count, member in enumerate(archive):
+                room -= member.size
+                if room < 0 or count > _MOST_FILES:
+                    raise ValueError(f"it holds over {_MOST_BYTES >> 20} MiB or too many files")
+                if member.isdir():
+                    continue
+                content = archive.extractfile(member) if member.isreg() else None
+                if content is None:
+                    raise ValueError(f"{member.name!r} is no plain file")
+                target = into / _inside(member.name)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(content.read())
+        if not (into / INDEX).is_file():
+            raise ValueError(f"it has no {INDEX}")
+        values = json.loads(read_text(into / INDEX))
+    except tarfile.ReadError as error:
+        raise InputError(f"{path} is no bundle: it is no tar archive, or cut short.") from error
+    except (ValueError, EOFError, zlib.error, gzip.BadGzipFile, tarfile.TarError) as error:
+        raise InputError(f"{path} is no sound bundle: {error}.") from error
+    except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
+        raise InputError(f"{path} is no sound bundle: it has a name twice.") from error
+    found = values.get("format") if isinstance(values, dict) else None
+    if found != FORMAT:
+        raise InputError(f"{path} has format {found!r}, and this release reads {FORMAT}.")
+    return validated(Index, values, f"{path}: {INDEX}")

@@ -1,0 +1,46 @@
+"""Puts a kernel's config and logs in the output folder, and describes it for the result."""
+
+import shutil
+
+from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.checks.boot import boot_failure_text
+from kpatch_lab.core import events
+from kpatch_lab.core.cache import file_sha256
+from kpatch_lab.core.errors import SeriesError
+from kpatch_lab.guest.snapshot import BootFailed, Snapshot
+from kpatch_lab.verdict.result import KernelInfo
+from kpatch_lab.workflows.output import OutputFolder
+from kpatch_lab.workflows.rig import Rig
+
+
+def file_kernel(out: OutputFolder, rig: Rig, side: str, kernel: Kernel, tree: str) -> KernelInfo:
+    logs = out.for_kernel(rig.arch.name, side)
+    if kernel.build_log.exists():
+        shutil.copyfile(kernel.build_log, logs / "build.log")
+    config = shutil.copyfile(kernel.config_file, logs / "kernel.config")
+    qemu = rig.launcher.qemu
+    return KernelInfo(
+        arch=rig.arch.name,
+        side=side,
+        release=kernel.release,
+        tree=tree,
+        config=str(config.relative_to(out.path)),
+        config_sha256=file_sha256(config),
+        toolchain=rig.toolchain.description,
+        qemu=qemu.version,
+        accelerator=qemu.accelerator.name,
+    )
+
+
+def boot_and_file(out: OutputFolder, rig: Rig, side: str, kernel: Kernel) -> Snapshot:
+    """Raises SeriesError if it does not boot."""
+    log = out.for_kernel(rig.arch.name, side) / "boot.log"
+    try:
+        with events.stage("boot", f"boot the {side} kernel ({rig.arch.name})"):
+            snapshot = rig.launcher.snapshot(kernel, rig.settings)
+    except BootFailed as error:
+        log.write_text(error.console, encoding="utf-8")
+        why = f"The {side} kernel does not boot on {rig.arch.name}: {boot_failure_text(error)}"
+        raise SeriesError("boot", why) from error
+    log.write_text(snapshot.boot_log, encoding="utf-8")
+    return snapshot

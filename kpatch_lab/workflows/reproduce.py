@@ -1,0 +1,184 @@
+"""From a reproducer to the rate of its crash, and to whether a fix ends it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.checks.boot import read_boot
+from kpatch_lab.checks.reproducer import Reproducer
+from kpatch_lab.checks.reproducing import Reproducing
+from kpatch_lab.core import events
+from kpatch_lab.core.cache import Cache
+from kpatch_lab.core.errors import InputError, LabError, SeriesError
+from kpatch_lab.crash.marks import mark_patches
+from kpatch_lab.crash.reports import new_reports
+from kpatch_lab.guest.guest import Guest
+from kpatch_lab.series.model import Series
+from kpatch_lab.source.changes import Blame, changed_lines
+from kpatch_lab.verdict.investigation import ReproOutcome, ReproResult
+from kpatch_lab.verdict.rates import clean_runs_needed
+from kpatch_lab.verdict.reproduction import judge_fix, judge_reproduction, related_titles
+from kpatch_lab.verdict.result import BaseInfo, Severity
+from kpatch_lab.verdict.trials import Trial, commonest, more_for_a_rate, more_to_be_gone, tally
+from kpatch_lab.workflows.filing import boot_and_file, file_kernel
+from kpatch_lab.workflows.fixes import kernels_of_a_fix
+from kpatch_lab.workflows.inputs import Inputs, series_to_boot
+from kpatch_lab.workflows.options import Options
+from kpatch_lab.workflows.output import OutputFolder
+from kpatch_lab.workflows.record import Finished, RunRecord
+from kpatch_lab.workflows.reproducers import Bug, reproducing
+from kpatch_lab.workflows.rig import Rig
+from kpatch_lab.workflows.sampling import guests_at_once, sample
+from kpatch_lab.workflows.single import choose_kernel
+from kpatch_lab.workflows.trees import Trees
+
+
+@dataclass(frozen=True)
+class ReproOptions:
+    reproducer: Path
+    report: Path | None = None
+    fix: tuple[str, ...] = ()
+    repeat: int = 20
+    out: Path | None = None
+
+
+def reproduce(
+    inputs: Inputs,
+    options: Options,
+    choices: ReproOptions,
+    at_crash: Callable[[Guest], None] | None = None,
+) -> Finished:
+    """`inputs` is the series beneath. Bad input is raised; all else is in the result."""
+    out = OutputFolder(Cache.open(), choices.out)
+    record = RunRecord("repro", Series(choices.reproducer.name), BaseInfo(declared=options.base))
+    bug = Bug.read(choices.reproducer, choices.report)
+    with events.subscribed(record.listen):
+        work = _Reproduction(bug, bug.on_its_commit(options), choices, out, record, at_crash)
+        with record.as_findings():
+            work.run(inputs)
+    return Finished.written(work.result(), record, out)
+
+
+@dataclass
+class _Reproduction:
+    bug: Bug
+    options: Options
+    choices: ReproOptions
+    out: OutputFolder
+    record: RunRecord
+    at_crash: Callable[[Guest], None] | None
+    trials: dict[str, list[Trial]] = field(default_factory=dict)
+    runners: dict[str, Reproducing] = field(default_factory=dict)
+    marks: dict[str, Blame] = field(default_factory=dict)
+    needed: int | None = None
+
+    @property
+    def wanted(self) -> str | None:
+        return self.bug.title or commonest(self.trials.get("base", ()))
+
+    def run(self, inputs: Inputs) -> None:
+        options, record = self.options, self.record
+        has_fix = bool(self.choices.fix or inputs.second)
+        if has_fix and options.kernel:
+            raise InputError("A --fix has to be built, so it does not go with --kernel.")
+        # Only a --tree that stands alone means its files as they are now.
+        named = not inputs.names and (options.base or has_fix)
+        record.series = series_to_boot(inputs, replace(options, tree=None) if named else options)
+        if not has_fix:
+            return self._on_one_kernel(record.series)
+        fix = Inputs(self.choices.fix, inputs.selection, ready=inputs.second)
+        record.second = series_to_boot(fix, options)
+        if not record.second.patches:
+            raise InputError("The --fix has no patches.")
+        return self._with_fix(record.series, record.second)
+
+    def _on_one_kernel(self, series: Series) -> None:
+        chosen = choose_kernel(series, self.options)
+        if chosen.trees:
+            self._note_trees("base", chosen.trees)
+        rig, kernel = chosen.rig, chosen.kernel
+        program = self.bug.program(rig, kernel)
+        self._boot(rig, "base", kernel, chosen.source.tree if chosen.source else "", program)
+        self.runners["base"].at_crash = self.at_crash
+        self._sample(rig, "base", lambda trials: max(0, self.choices.repeat - len(trials)))
+
+    def _with_fix(self, beneath: Series, fix: Series) -> None:
+        rig, kernels = kernels_of_a_fix(beneath, fix, self.options)
+        trees, repeat = kernels.trees, self.choices.repeat
+        self._note_trees("patched", trees)
+        program = self.bug.program(rig, kernels.base)
+        self._boot(rig, "base", kernels.base, trees.base.tree, program)
+        self._sample(
+            rig,
+            "base",
+            lambda trials: max(repeat - len(trials), more_for_a_rate(trials, self.wanted, repeat)),
+        )
+        base, wanted = self.trials["base"], self.wanted
+        counts = tally(base, wanted)
+        if wanted is None or not counts.reproduced:
+            return
+        self._boot(rig, "patched", kernels.patched, trees.patched.tree, program)
+        before, after = (read_boot(it.snapshot).reports for it in self.runners.values())
+        if new := new_reports(before, after):
+            raise SeriesError("boot", f"With the fix, the kernel reports at boot: {new[0].title}.")
+        needed = clean_runs_needed(counts.reproduced, counts.runs)
+        self.needed = None if needed is None else max(needed, repeat)
+
+        def more(trials: Sequence[Trial]) -> int:
+            related = related_titles(base, trials, wanted)
+            return 0 if related else more_to_be_gone(trials, wanted, self.needed or repeat)
+
+        self.runners["patched"].wanted, self.runners["patched"].at_crash = wanted, self.at_crash
+        self._sample(rig, "patched", more)
+
+    def _note_trees(self, side: str, trees: Trees) -> None:
+        self.record.found_base(trees.found, trees.reason, trees.substitute)
+        self.marks[side] = changed_lines(trees.store, trees.beneath, trees.after_each).added
+
+    def _boot(self, rig: Rig, side: str, kernel: Kernel, tree: str, program: Reproducer) -> None:
+        self.record.kernels.append(file_kernel(self.out, rig, side, kernel, tree))
+        try:
+            snapshot = boot_and_file(self.out, rig, side, kernel)
+        except SeriesError as error:
+            if side == "base":
+                raise LabError(str(error)) from error
+            raise
+        for report in read_boot(snapshot).reports:
+            events.note(f"At boot, the {side} kernel reported: {report.title}")
+        logs = self.out.for_kernel(rig.arch.name, side)
+        self.runners[side] = reproducing(program, snapshot, rig, self.options, logs)
+        self.runners[side].wanted = self.bug.title
+
+    def _sample(self, rig: Rig, side: str, more: Callable[[Sequence[Trial]], int]) -> None:
+        runner, trials = self.runners[side], self.trials.setdefault(side, [])
+        at_once = 1 if runner.at_crash else guests_at_once(rig)
+        sample(runner.trial, trials, more, at_once, f"run the reproducer on the {side} kernel")
+
+    def result(self) -> ReproResult:
+        outcome, cause = self._judge()
+        crashes = {
+            side: tuple(mark_patches(list(runner.crashes.values()), self.marks.get(side, {})))
+            for side, runner in self.runners.items()
+        }
+        return ReproResult(
+            **self.record.fields(outcome.verdict, cause),
+            outcome=outcome,
+            title=self.wanted,
+            report=self.bug.report,
+            tallies={side: tally(trials, self.wanted) for side, trials in self.trials.items()},
+            clean_runs_needed=self.needed,
+            crashes=crashes,
+        )
+
+    def _judge(self) -> tuple[ReproOutcome, str]:
+        has_fix = self.record.second is not None
+        for finding in self.record.findings:
+            # Without a fix, a series that does not build says nothing of the bug.
+            if has_fix and finding.severity is Severity.FAIL:
+                return ReproOutcome.NOT_FIXED, finding.message
+            return ReproOutcome.INCONCLUSIVE, finding.message
+        base = self.trials["base"]
+        if has_fix:
+            return judge_fix(base, self.trials.get("patched", ()), self.wanted, self.needed)
+        return judge_reproduction(base, self.wanted)

@@ -1,0 +1,63 @@
+"""Fits a reproducer, and the report that it came with, to a kernel."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.checks.reproducer import Reproducer, prepare_reproducer, refuse_unfit
+from kpatch_lab.checks.reproducing import Reproducing
+from kpatch_lab.core import events
+from kpatch_lab.crash.bug_report import BugReport, read_bug_report
+from kpatch_lab.guest.snapshot import Snapshot
+from kpatch_lab.source.base import resolve_commit
+from kpatch_lab.workflows.options import Options
+from kpatch_lab.workflows.rig import Rig
+
+# Many reproducers never end, and each clean run of such a one takes its whole time.
+_SHARE_OF_THE_TIMEOUT = 1 / 3
+
+
+@dataclass(frozen=True)
+class Bug:
+    reproducer: Path
+    report: BugReport | None
+
+    @classmethod
+    def read(cls, reproducer: Path, report: Path | None) -> "Bug":
+        refuse_unfit(reproducer)
+        return cls(reproducer, read_bug_report(report) if report else None)
+
+    @property
+    def title(self) -> str | None:
+        return self.report.title if self.report else None
+
+    def on_its_commit(self, options: Options) -> Options:
+        """With the report's commit as the base, if --tree has it and nothing names another."""
+        commit = self.report.commit if self.report else None
+        if not commit or options.base or options.kernel:
+            return options
+        if options.tree and resolve_commit(options.tree, commit):
+            events.note(f"The base is {commit}, which the report names.")
+            return replace(options, base=commit)
+        events.note(f"The report is of commit {commit}. To run on that, give a --tree that has it.")
+        return options
+
+    def program(self, rig: Rig, kernel: Kernel) -> Reproducer:
+        narrow = self.report and self.report.user_arch == "i386" and rig.arch.name == "x86_64"
+        return prepare_reproducer(
+            rig.launcher.cache,
+            rig.launcher.toolchain,
+            self.reproducer,
+            headers=kernel.headers if kernel.headers.is_dir() else None,
+            confined=rig.sandboxed,
+            flags=("-m32",) if narrow else (),
+        )
+
+
+def reproducing(
+    program: Reproducer, snapshot: Snapshot, rig: Rig, options: Options, logs: Path
+) -> Reproducing:
+    seconds = options.timeout or (
+        rig.settings.timeout * snapshot.timeout_scale * _SHARE_OF_THE_TIMEOUT
+    )
+    return Reproducing(program, snapshot, seconds, logs, keep_dump=options.keep_dump)

@@ -1,0 +1,54 @@
+"""Runs trials in as many guests at once as this host has room for."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from pathlib import Path
+
+from kpatch_lab.core import events
+from kpatch_lab.verdict.trials import Trial
+from kpatch_lab.workflows.rig import Rig
+
+_QEMU_OWN_MIB = 300
+
+RunTrial = Callable[[threading.Event], Trial]  # it ends soon after the event is set
+
+
+def guests_at_once(rig: Rig) -> int:
+    # Under emulation one thread runs all of a guest's CPUs.
+    threads = rig.settings.cpus if rig.launcher.qemu.accelerator.name == "kvm" else 1
+    free = re.search(r"MemAvailable: +(\d+)", Path("/proc/meminfo").read_text())
+    by_memory = (int(free[1]) >> 10) // (rig.settings.memory + _QEMU_OWN_MIB) if free else 1
+    return max(1, min(len(os.sched_getaffinity(0)) // threads, by_memory))
+
+
+def sample(
+    run: RunTrial,
+    trials: list[Trial],
+    more: Callable[[Sequence[Trial]], int],
+    at_once: int,
+    title: str,
+    after_each: Callable[[], None] = lambda: None,
+) -> None:
+    """Add to `trials` for as long as `more` asks for any.
+
+    Every run that was started is counted. Quick runs are more often those that crash.
+    """
+    if not more(trials):
+        return
+    cancelled = threading.Event()
+    running: set[Future[Trial]] = set()
+    with events.stage("check", title) as stage, ThreadPoolExecutor(at_once) as pool:
+        try:
+            while (wanted := more(trials)) or running:
+                stage.progress(len(trials), len(trials) + max(wanted, len(running)), "runs")
+                while len(running) < min(wanted, at_once):
+                    running.add(pool.submit(run, cancelled))
+                done, running = wait(running, return_when=FIRST_COMPLETED)
+                trials += [future.result() for future in done]
+                after_each()
+        finally:
+            cancelled.set()
+        stage.outcome = f"{len(trials)} runs"
