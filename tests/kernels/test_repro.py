@@ -1,0 +1,98 @@
+"""repro, bisect and replay on a bug that shows in every run."""
+
+import json
+
+import pytest
+from lab import base_file, lab, run, series_of_edits, write_patch
+from lab import diff as make_diff
+
+SYSFS = "kernel/ksysfs.c"
+FSCAPS = next(row for row in base_file(SYSFS).splitlines(True) if "file_caps_enabled" in row)
+OOPS = "\t*(volatile int *)0 = 1;\n"
+TITLE = "BUG: kernel NULL pointer dereference in fscaps_show"
+REMARK = [("kernel/exec_domain.c", None, "/* A remark. */\n")]
+
+
+@pytest.fixture
+def series(tmp_path):
+    """Patch 2 does not build, and patch 4 brings the bug."""
+    return series_of_edits(
+        tmp_path,
+        REMARK,
+        [(SYSFS, FSCAPS, "\tmisspelt();\n" + FSCAPS)],
+        [(SYSFS, "\tmisspelt();\n", "")],
+        [(SYSFS, FSCAPS, OOPS + FSCAPS)],
+    )
+
+
+@pytest.fixture
+def script(tmp_path):
+    (tmp_path / "repro").write_text("cat /sys/kernel/fscaps\r\n")
+    return tmp_path / "repro"
+
+
+def repro(folder, *args):
+    return run(folder, *args, "--base", "6.12", command="repro")
+
+
+def test_it_is_reproduced_explained_and_replayed(tmp_path, series, script):
+    bundle = tmp_path / "run.tar.gz"
+    status, result = repro(tmp_path, script, "--series", series, "--repeat", 2, "--bundle", bundle)
+
+    assert (status, result["title"], result["tallies"]["base"]["reproduced"]) == (0, TITLE, 2)
+    top = result["crashes"]["base"][0]["frames"][0]
+    line = base_file(SYSFS).splitlines(True).index(FSCAPS) + 1
+    assert (top["file"], top["line"], top["patch"]) == (SYSFS, line, 4)
+
+    script.unlink()
+    again = lab("replay", bundle, "--json")
+    assert (again.returncode, json.loads(again.stdout)["replay"]["agrees"]) == (0, True)
+
+
+def test_another_crash_than_the_reports_is_different(tmp_path, series, script):
+    (tmp_path / "trace").write_text("WARNING: CPU: 0 PID: 1 at mm/x.c:1 lab_other+0x1/0x2\n")
+    given = ("--series", series, "--repeat", 1, "--report", tmp_path / "trace")
+    status, result = repro(tmp_path, script, *given)
+
+    assert (status, result["outcome"]) == (1, "different")
+    assert result["tallies"]["base"]["different"] == {TITLE: 1}
+
+
+def test_a_fix_is_confirmed(tmp_path, series, script):
+    buggy = base_file(SYSFS).replace(FSCAPS, OOPS + FSCAPS)
+    fix = write_patch(tmp_path / "fix.patch", "fix", make_diff(SYSFS, buggy, base_file(SYSFS)))
+    status, result = repro(tmp_path, script, "--series", series, "--fix", fix, "--repeat", 1)
+
+    assert (status, result["outcome"]) == (0, "fixed")
+    assert result["tallies"]["patched"]["clean"] == result["clean_runs_needed"] == 4
+
+
+def test_one_that_never_ends_is_stopped_and_shows_no_fix(tmp_path):
+    (tmp_path / "loop.c").write_text("int main(void) { for (;;); }\n")
+    fix = series_of_edits(tmp_path, REMARK)
+    given = ("--fix", fix, "--repeat", 1, "--timeout", 1)
+    status, result = repro(tmp_path, tmp_path / "loop.c", *given)
+
+    assert (status, result["tallies"]["base"]["statuses"]) == (3, {"none": 1})
+    assert result["tallies"]["base"]["clean"] == 1
+
+
+def test_a_dynamic_binary_runs_and_a_missing_program_is_no_clean_run(tmp_path, script):
+    status, result = repro(tmp_path, "/bin/true", "--repeat", 1)
+    assert (status, result["tallies"]["base"]["statuses"]) == (1, {"0": 1})
+
+    script.write_text("no-such-program\n")
+    status, result = repro(tmp_path, script, "--repeat", 1)
+    assert (status, "no-such-program" in result["cause"]) == (3, True)
+
+
+def test_bisect_steps_over_a_patch_that_does_not_build(tmp_path, series, script):
+    status, result = run(tmp_path, series, "--base", "6.12", "--repro", script, command="bisect")
+
+    assert (status, result["first_bad"]["number"], result["first_bad"]["subject"]) == (
+        0,
+        4,
+        "step 4",
+    )
+    states = {step["number"]: step["state"] for step in result["steps"]}
+    assert (states[0], states[2], states[3], states[4]) == ("good", "skipped", "good", "bad")
