@@ -1,8 +1,9 @@
 """Runs a reproducer once, and judges by what the kernel does."""
 
+import itertools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,9 @@ from pathlib import Path
 from kpatch_lab.checks.autopsy import examine
 from kpatch_lab.checks.reproducer import Reproducer
 from kpatch_lab.core.errors import GuestFailure, GuestTimeout, LabError
-from kpatch_lab.crash.model import Crash
+from kpatch_lab.crash.bug_report import BugReport
+from kpatch_lab.crash.headlines import STALLS
+from kpatch_lab.crash.model import DEADLOCK, ENDLESS_LOOP, SPIN, Crash, titled
 from kpatch_lab.crash.reports import read_reports
 from kpatch_lab.guest.guest import Guest, Health
 from kpatch_lab.guest.process import GuestProcess
@@ -21,6 +24,7 @@ _PATIENCE = 30  # for the lab's own requests to the guest
 _GLANCE = 0.5
 _KEPT_OUTPUT = 2000
 _CANNOT_START = (126, 127)
+_HANGS = (*STALLS, DEADLOCK, SPIN, ENDLESS_LOOP)
 _SILENT = "the guest stopped answering"
 
 
@@ -32,101 +36,120 @@ class Reproducing:
     snapshot: Snapshot
     seconds: float
     logs: Path
-    wanted: str | None = None
+    report: BugReport | None = None
+    wanted: str | None = None  # a run ends once this is reported; without it, at any report
     keep_dump: bool = False
     at_crash: Callable[[Guest], None] | None = None  # called for the first that is wanted
     crashes: dict[str, Crash] = field(default_factory=dict)  # the first of each title, decoded
     _explained: set[str] = field(default_factory=set)
     _lock: threading.Lock = field(default_factory=threading.Lock)
+    _runs: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     def trial(self, cancelled: threading.Event) -> Trial:
         with self.snapshot.restore(_PATIENCE) as guest:
-            output = bytearray()
-            status, failure, health = None, None, self.snapshot.health
+            run = _Run(guest, self.logs / f"run-{next(self._runs)}", self.snapshot.health)
             try:
-                process = self._start(guest, output)
-                status = self._wait(guest, process, cancelled)
-                health = self._end(guest, process, cancelled)
-            except GuestFailure as error:
-                failure = error
+                self._watch(run, cancelled)
+            except GuestFailure as failure:
+                run.failure = failure
             if guest.machine.watch.faults:
                 raise guest.machine.watch.faults[0]
-            taint = health.taint & ~self.snapshot.health.taint
-            found = examine(guest, failure, new_taint=taint, decode=False)
-            titles = tuple(dict.fromkeys(crash.title for crash in found))
-            if failure and not titles:
+            # The search for a hang may kill what hangs, so it cannot be done twice.
+            found = run.hang or self._examine(run, decode=isinstance(run.failure, GuestTimeout))
+            titles = tuple(dict.fromkeys(map(self._title, found)))
+            if run.failure and not titles:
                 titles = (_SILENT,)
-            if status in _CANNOT_START and not titles:
-                raise LabError(_did_not_start(status, output))
-            self._explain(guest, failure, taint, titles, output)
-            return Trial(titles=titles, whole=not (failure or health.lockdep_off), status=status)
+            if run.status in _CANNOT_START and not titles:
+                raise LabError(_did_not_start(run.status, run.output))
+            self._explain(run, found, titles)
+            whole = not (run.failure or run.health.lockdep_off)
+            return Trial(titles=titles, whole=whole, status=run.status)
 
-    def _start(self, guest: Guest, output: bytearray) -> GuestProcess:
+    def _watch(self, run: "_Run", cancelled: threading.Event) -> None:
+        """Until it ends, its time is up, or the kernel has reported what is wanted."""
+        guest, process = run.guest, self._start(run)
+        deadline = time.monotonic() + self.seconds
+        while process.returncode is None and not self._has_shown(guest):
+            if cancelled.is_set():
+                raise LabError("interrupted")
+            if time.monotonic() > deadline:
+                run.failure = GuestTimeout("its time is up", guest.machine.watch.tail)
+                found = self._examine(run, decode=True)
+                if any(crash.kind in _HANGS for crash in found):
+                    run.hang = found
+                    return
+                run.failure = None
+                break
+            with suppress(GuestTimeout):
+                guest.machine.watch.wait(lambda: process.returncode is not None, _GLANCE, "")
+        else:
+            run.status = process.returncode
+        if process.returncode is None:
+            process.kill()
+        run.health = guest.settle()
+
+    def _start(self, run: "_Run") -> GuestProcess:
         def keep(data: bytes) -> None:
-            output[:] = (output + data)[-_KEPT_OUTPUT:]
+            run.output = (run.output + data)[-_KEPT_OUTPUT:]
 
         for path, content in self.reproducer.files.items():
             # An image with libraries of its own keeps them.
-            if not path.startswith("/lib") or guest.run(["test", "-e", path]).returncode:
-                guest.put(content, path, 0o755)
-        process = guest.stream(self.reproducer.argv, (keep, keep), tty=False)
+            if not path.startswith("/lib") or run.guest.run(["test", "-e", path]).returncode:
+                run.guest.put(content, path, 0o755)
+        process = run.guest.stream(self.reproducer.argv, (keep, keep), tty=False)
         process.close_stdin()
         return process
 
-    def _wait(self, guest: Guest, process: GuestProcess, cancelled: threading.Event) -> int | None:
-        """Until it ends, its time is up, or the kernel has reported what is wanted."""
-        deadline = time.monotonic() + self.seconds
-        while process.returncode is None and not cancelled.is_set():
-            with suppress(GuestTimeout):
-                guest.machine.watch.wait(lambda: process.returncode is not None, _GLANCE, "")
-            if any(self.wanted in (None, it.title) for it in read_reports(guest.console)):
-                break
-            if time.monotonic() > deadline and process.returncode is None:
-                # Killing it would undo a deadlock among locks that a signal can break.
-                late = GuestTimeout(f"it ran for {self.seconds:g} s", guest.machine.watch.tail)
-                printed = examine(guest, None, decode=False)
-                if len(examine(guest, late, decode=False)) > len(printed):
-                    raise late
-                break
-        return process.returncode
+    def _has_shown(self, guest: Guest) -> bool:
+        so_far = (titled(it.kind, it.function) for it in read_reports(guest.console))
+        return any(self.wanted in (None, self._title(crash)) for crash in so_far)
 
-    def _end(self, guest: Guest, process: GuestProcess, cancelled: threading.Event) -> Health:
-        if cancelled.is_set():
-            raise LabError("interrupted")
-        if process.returncode is None:
-            process.kill()
-            process.wait(_PATIENCE / 10)
-        return guest.settle()
+    def _title(self, crash: Crash) -> str:
+        report = self.report
+        same = report and crash.is_like(report.kind, report.function)
+        return report.title if report and same else crash.title
 
-    def _explain(
-        self,
-        guest: Guest,
-        failure: GuestFailure | None,
-        taint: int,
-        titles: tuple[str, ...],
-        output: bytearray,
-    ) -> None:
+    def _examine(self, run: "_Run", decode: bool) -> list[Crash]:
+        wants_dump = decode and self.keep_dump and not any(it.dump for it in self.crashes.values())
+        return examine(
+            run.guest,
+            run.failure,
+            new_taint=run.health.taint & ~self.snapshot.health.taint,
+            decode=decode,
+            dump=run.stem.with_suffix(".vmcore") if wants_dump else None,
+        )
+
+    def _explain(self, run: "_Run", found: list[Crash], titles: tuple[str, ...]) -> None:
         """Decoding is slow, so it is done for the first run that shows each title."""
         with self._lock:
             news = set(titles or ("clean",)) - self._explained
             self._explained |= news
-            name = f"run-{len(self._explained)}" if titles else "run-clean"
         if not news:
             return
-        said = output.decode(errors="replace")
-        log = f"{guest.console}\nThe reproducer's output ends with:\n{said}"
-        (self.logs / f"{name}.log").write_text(log, encoding="utf-8")
-        if not titles:
-            return
-        dump = self.logs / f"{name}.vmcore" if self.keep_dump else None
-        for crash in examine(guest, failure, new_taint=taint, dump=dump):
+        said = run.output.decode(errors="replace")
+        log = f"{run.guest.console}\nThe reproducer's output ends with:\n{said}"
+        run.stem.with_suffix(".log").write_text(log, encoding="utf-8")
+        if found and not isinstance(run.failure, GuestTimeout):
+            found = self._examine(run, decode=True)
+        for crash in found:
             self.crashes.setdefault(crash.title, crash)
-        if self.at_crash and (self.wanted is None or self.wanted in titles):
+        if titles and self.at_crash and (self.wanted is None or self.wanted in titles):
             at_crash, self.at_crash = self.at_crash, None
-            at_crash(guest)
+            at_crash(run.guest)
 
 
-def _did_not_start(status: int | None, output: bytearray) -> str:
+@dataclass
+class _Run:
+    guest: Guest
+    stem: Path  # of its files
+    health: Health
+    status: int | None = None
+    output: bytes = b""
+    failure: GuestFailure | None = None
+    hang: list[Crash] = field(default_factory=list)
+
+
+def _did_not_start(status: int | None, output: bytes) -> str:
     said = output.decode(errors="replace").strip()
     return (
         f"The reproducer ended with status {status}: it, or a program that it calls, cannot run in "

@@ -21,6 +21,8 @@ _RELEASE = re.compile(r"\b(?:Not tainted|Tainted: [A-Z ]+?) +(\d+\.\d+\S*) #")
 
 class BugReport(Record):
     title: str
+    kind: str
+    function: str = ""
     commit: str | None = None
     git_tree: str | None = None  # syzbot gives a nickname, such as "upstream"
     release: str | None = None
@@ -66,6 +68,8 @@ def _report_in(text: str) -> BugReport | None:
     release = _first(_RELEASE, text)
     return BugReport(
         title=reports[0].title,
+        kind=reports[0].kind,
+        function=reports[0].function,
         commit=_first(_COMMIT, text) or _first(re.compile(r"-g([0-9a-f]{12})\b"), release or ""),
         git_tree=_field("git tree", text),
         release=release,

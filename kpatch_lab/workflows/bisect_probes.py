@@ -17,7 +17,7 @@ from kpatch_lab.verdict.observation import Check, Failure, Observation, Status
 from kpatch_lab.verdict.trials import Trial
 from kpatch_lab.workflows.bundle_files import files_of_checks
 from kpatch_lab.workflows.options import Options
-from kpatch_lab.workflows.reproducers import Bug, reproducing
+from kpatch_lab.workflows.reproducers import Bug
 from kpatch_lab.workflows.rig import Rig
 from kpatch_lab.workflows.sampling import RunTrial
 
@@ -34,14 +34,14 @@ class Probe(Protocol):
 
 class ReproducerProbe:
     def __init__(self, bug: Bug, rig: Rig, options: Options, newest: Kernel) -> None:
-        self._rig, self._options = rig, options
+        self._bug, self._rig, self._options = bug, rig, options
         self._program = bug.program(rig, newest)
         self._runners: dict[Path, Reproducing] = {}
         self.identity = digest(*self._program.files.values(), bug.title or "")
         self.title = bug.title
 
     def on(self, snapshot: Snapshot, logs: Path, wanted: str | None) -> RunTrial:
-        fresh = reproducing(self._program, snapshot, self._rig, self._options, logs)
+        fresh = self._bug.runner(self._program, snapshot, self._rig, self._options, logs)
         runner = self._runners.setdefault(logs, fresh)
         # An unrelated warning must not end a run, also while nothing is wanted yet.
         runner.wanted = wanted or ""

@@ -27,7 +27,7 @@ from kpatch_lab.workflows.inputs import Inputs, series_to_boot
 from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.output import OutputFolder
 from kpatch_lab.workflows.record import Finished, RunRecord
-from kpatch_lab.workflows.reproducers import Bug, reproducing
+from kpatch_lab.workflows.reproducers import Bug
 from kpatch_lab.workflows.rig import Rig
 from kpatch_lab.workflows.sampling import guests_at_once, sample
 from kpatch_lab.workflows.single import choose_kernel
@@ -147,8 +147,7 @@ class _Reproduction:
         for report in read_boot(snapshot).reports:
             events.note(f"At boot, the {side} kernel reported: {report.title}")
         logs = self.out.for_kernel(rig.arch.name, side)
-        self.runners[side] = reproducing(program, snapshot, rig, self.options, logs)
-        self.runners[side].wanted = self.bug.title
+        self.runners[side] = self.bug.runner(program, snapshot, rig, self.options, logs)
 
     def _sample(self, rig: Rig, side: str, more: Callable[[Sequence[Trial]], int]) -> None:
         runner, trials = self.runners[side], self.trials.setdefault(side, [])

@@ -53,11 +53,11 @@ class Bug:
             flags=("-m32",) if narrow else (),
         )
 
-
-def reproducing(
-    program: Reproducer, snapshot: Snapshot, rig: Rig, options: Options, logs: Path
-) -> Reproducing:
-    seconds = options.timeout or (
-        rig.settings.timeout * snapshot.timeout_scale * _SHARE_OF_THE_TIMEOUT
-    )
-    return Reproducing(program, snapshot, seconds, logs, keep_dump=options.keep_dump)
+    def runner(
+        self, program: Reproducer, snapshot: Snapshot, rig: Rig, options: Options, logs: Path
+    ) -> Reproducing:
+        default = rig.settings.timeout * snapshot.timeout_scale * _SHARE_OF_THE_TIMEOUT
+        seconds = options.timeout or default
+        return Reproducing(
+            program, snapshot, seconds, logs, self.report, self.title, options.keep_dump
+        )
