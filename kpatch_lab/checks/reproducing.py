@@ -86,6 +86,8 @@ class Reproducing:
             run.status = process.returncode
         if process.returncode is None:
             process.kill()
+            with suppress(GuestTimeout):  # many bugs show only when a process ends
+                process.wait(_GLANCE)
         run.health = guest.settle()
 
     def _start(self, run: "_Run") -> GuestProcess:

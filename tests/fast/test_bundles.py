@@ -2,6 +2,7 @@
 
 import io
 import json
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -31,7 +32,9 @@ def archive(*members):
 
 
 @pytest.fixture
-def recorded(repo):
+def recorded(repo, monkeypatch):
+    subprocess.run(["gcc", "-static", write("box.c", "int main(void) { return 0; }")], check=True)
+    monkeypatch.setenv("KPATCH_LAB_BUSYBOX", str(Path("a.out").absolute()))
     write("s/0001-x.patch", mail("Fix what is not there"))
     write(
         "s/series.toml", 'config = "my.config"\n[guest]\ncpus = 1\n[policy]\nstale-caller = "off"'
