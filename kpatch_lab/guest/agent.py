@@ -30,6 +30,8 @@ class Frame(IntEnum):
     INPUT = 6
     SIGNAL = 7
     RESIZE = 8
+    SWITCH_ROOT = 9
+    CHDIR = 10
     HELLO = 64
     STARTED = 65
     STDOUT = 66
@@ -93,6 +95,15 @@ class Agent:
         if job.refusal:
             raise self._watch.fault(LabError(f"The agent could not start a job: {job.refusal}"))
         return job
+
+    def request(self, kind: Frame, path: str, timeout: float | None) -> None:
+        """Have the agent itself move to `path`, and so all later jobs. Raises OSError."""
+        job = Job(next(self._ids))
+        self._jobs[job.id] = job
+        self.send(kind, job, os.fsencode(path) + b"\0")
+        self._watch.wait(lambda: job.returncode is not None, timeout, f"the guest to enter {path}")
+        if job.returncode:
+            raise OSError(job.returncode, os.strerror(job.returncode), path)
 
     def send(self, kind: Frame, job: Job, payload: bytes = b"") -> None:
         self._outgoing.put(_HEADER.pack(kind, job.id, len(payload)) + payload)

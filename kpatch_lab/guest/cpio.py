@@ -1,5 +1,6 @@
 """Writes the "newc" cpio format of an initramfs. Owners and devices need no root this way."""
 
+import os
 import stat
 from pathlib import PurePosixPath
 from typing import BinaryIO
@@ -12,23 +13,24 @@ class CpioWriter:
 
     def directory(self, name: str) -> None:
         if name not in self._names:
-            self._add(name, stat.S_IFDIR | 0o755)
+            self.entry(name, stat.S_IFDIR | 0o755)
 
     def file(self, name: str, data: bytes, mode: int = 0o644) -> None:
-        self._add(name, stat.S_IFREG | mode, data)
+        self.entry(name, stat.S_IFREG | mode, data)
 
     def character_device(self, name: str, major: int, minor: int) -> None:
-        self._add(name, stat.S_IFCHR | 0o600, device=(major, minor))
+        self.entry(name, stat.S_IFCHR | 0o600, device=(major, minor))
 
     def finish(self) -> None:
-        self._add("TRAILER!!!", 0)
+        self.entry("TRAILER!!!", 0)
 
-    def _add(
+    def entry(
         self, name: str, mode: int, data: bytes = b"", device: tuple[int, int] = (0, 0)
     ) -> None:
+        """`mode` includes the type. A link's `data` is its target."""
         self.directory(str(PurePosixPath(name).parent))
         self._names.add(name)
-        encoded = name.encode() + b"\0"
+        encoded = os.fsencode(name) + b"\0"
         inode, owner, links, mtime, checksum = len(self._names), (0, 0), 1, 0, 0
         fields = (
             inode,

@@ -13,24 +13,15 @@ from kpatch_lab.build.programs import compile_program
 from kpatch_lab.build.toolchain import Toolchain
 from kpatch_lab.core import events
 from kpatch_lab.core.apt import Package, PackageUnavailable, unpack_package
-from kpatch_lab.core.cache import Cache, digest
-from kpatch_lab.core.data import VMIMAGES, Record, read_toml
-from kpatch_lab.core.errors import InputError, LabError, suggestion
+from kpatch_lab.core.cache import Cache, digest, file_sha256
+from kpatch_lab.core.data import VMIMAGES
+from kpatch_lab.core.errors import InputError, LabError
 from kpatch_lab.guest.cpio import CpioWriter
+from kpatch_lab.guest.debian import debian_archive
+from kpatch_lab.guest.recipe import IMAGES, ImageRecipe, StaticProgram, recipe_for
 
-_IMAGES = VMIMAGES / "images"
-
-
-class StaticProgram(Record):
-    package: str
-    override: str  # the environment variable that names a binary of the user's own
-
-
-class ImageRecipe(Record):
-    setup: tuple[str, ...]
-    directories: tuple[str, ...]
-    files: dict[str, str]
-    programs: dict[str, StaticProgram]
+# An archive lies in memory beside its unpacked files, and those may fill only half of the rest.
+_MEMORY_PER_BYTE = 3
 
 
 @dataclass(frozen=True)
@@ -39,6 +30,7 @@ class Image:
 
     archive: Path
     setup: tuple[str, ...]
+    memory: int = 0  # MiB that a guest needs on top of its own to hold it
 
     def initramfs_for(self, cache: Cache, kernel: Kernel) -> Path:
         """The image together with the kernel's modules."""
@@ -59,23 +51,32 @@ class Image:
         )
 
 
-def read_recipe(name: str) -> ImageRecipe:
-    known = sorted(path.stem for path in _IMAGES.glob("*.toml"))
-    if name not in known:
-        raise InputError(
-            f"Unknown image {name!r}; there is {', '.join(known)}.{suggestion(name, known)}"
-        )
-    return read_toml(_IMAGES / f"{name}.toml", ImageRecipe)
-
-
 def make_image(cache: Cache, toolchain: Toolchain, name: str) -> Image:
-    recipe = read_recipe(name)
+    recipe = recipe_for(toolchain.arch, name)
+    if not recipe.boots:
+        return _initramfs(cache, toolchain, recipe)
+    image = make_image(cache, toolchain, recipe.boots)
+    if not recipe.debian:
+        return image
+    root = debian_archive(cache, toolchain.arch, recipe.debian)
+
+    def join(into: Path) -> None:
+        with (into / "initramfs").open("wb") as stream:
+            for part in (image.archive, root):
+                stream.write(part.read_bytes())
+
+    folder = cache.entry("images", digest(image.archive.parent.name, file_sha256(root)), join)
+    megabytes = (root.stat().st_size >> 20) + 1
+    return Image(folder / "initramfs", image.setup, _MEMORY_PER_BYTE * megabytes)
+
+
+def _initramfs(cache: Cache, toolchain: Toolchain, recipe: ImageRecipe) -> Image:
     agent = compile_program(cache, toolchain, VMIMAGES / "agent" / "agent.c", ["-s"])
     contents = {"init": agent.read_bytes()}
     for path, program in recipe.programs.items():
         binary = _static_program(cache, toolchain, Path(path).name, program, like=agent)
         contents[path] = binary.read_bytes()
-    contents |= {path: (_IMAGES / file).read_bytes() for path, file in recipe.files.items()}
+    contents |= {path: (IMAGES / file).read_bytes() for path, file in recipe.files.items()}
 
     def write(into: Path) -> None:
         with (into / "initramfs").open("wb") as stream:

@@ -5,7 +5,7 @@ import json
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from kpatch_lab.build.kernel import Kernel
@@ -18,7 +18,8 @@ from kpatch_lab.guest.agent import Agent
 from kpatch_lab.guest.guest import Guest, Health
 from kpatch_lab.guest.image import Image, make_image
 from kpatch_lab.guest.machine import Machine, socket_folder
-from kpatch_lab.guest.qemu_command import Qemu
+from kpatch_lab.guest.outfit import Outfit, plan_outfit
+from kpatch_lab.guest.qemu_command import Qemu, export_arguments
 from kpatch_lab.guest.trace import Trace
 
 _BOOT_TIMEOUT = 30
@@ -40,6 +41,7 @@ class Snapshot:
     folder: Path
     timeout_scale: int
     trace: Trace | None = None
+    outfit: Outfit = field(default_factory=Outfit)
 
     @property
     def boot_log(self) -> str:
@@ -54,10 +56,11 @@ class Snapshot:
         tracing = self.trace.arguments(self.trace.new_file()) if self.trace else []
         argv = [*self.argv, *tracing, "-incoming", "defer"]
         with ExitStack() as cleanup:
-            guest = _launch(self.kernel, argv, self.timeout_scale, cleanup)
+            guest, agent = _launch(self.kernel, argv, self.timeout_scale, cleanup)
             guest.default_timeout = timeout
             guest.machine.restore(self.folder / "state")
             guest.machine.execute("cont")
+            self.outfit.complete(guest, agent, self.timeout_scale)
             yield guest
 
 
@@ -87,7 +90,9 @@ class Launcher:
     def snapshot(self, kernel: Kernel, settings: GuestSettings) -> Snapshot:
         """The booted `kernel`, from the cache or by booting it now."""
         image = self.image(settings.image)
-        argv = self._command(kernel, settings)
+        outfit = plan_outfit(kernel.config, settings)
+        machine = self._command(kernel, settings, outfit)
+        argv = (*machine, *export_arguments(outfit.exports))
         scale = self.qemu.accelerator.timeout_scale
         trace = self._trace
 
@@ -95,12 +100,13 @@ class Launcher:
             with ExitStack() as cleanup, socket_folder() as scratch:
                 # QEMU would take a % in the cache's path for a template.
                 log = Path(scratch, "trace")
-                guest = _launch(
+                guest, agent = _launch(
                     kernel, [*argv, *(trace.arguments(log) if trace else ())], scale, cleanup
                 )
                 guest.default_timeout = max(_BOOT_TIMEOUT, settings.timeout)
                 try:
                     guest.boot(image.setup)
+                    outfit.prepare(guest, agent, scale)
                     health = guest.settle()
                 except GuestFailure as failure:
                     raise BootFailed(failure, guest.console) from failure
@@ -111,20 +117,27 @@ class Launcher:
                     shutil.copyfile(log, into / "trace")
 
         traced = [str(trace.ranges)] if trace else []
-        key = digest(*argv, *image.setup, self.qemu.version, self._host_identity(), *traced)
+        setup = [*image.setup, *(word for step in outfit.before_saving for word in step.words)]
+        key = digest(*machine, *setup, self.qemu.version, self._host_identity(), *traced)
         folder = self.cache.entry("snapshots", key, boot)
         if trace:
             shutil.copyfile(folder / "trace", trace.folder / f"{key}.trace")
-        return Snapshot(kernel, argv, folder, scale, trace)
+        return Snapshot(kernel, argv, folder, scale, trace, outfit)
 
     def unbooted(self, kernel: Kernel, settings: GuestSettings, cleanup: ExitStack) -> Guest:
+        """For tests that run during the boot. It stays in its initramfs and mounts no share."""
+        outfit = plan_outfit(kernel.config, settings)
         tracing = self._trace.arguments(self._trace.new_file()) if self._trace else []
-        argv = [*self._command(kernel, settings), *tracing]
-        return _launch(kernel, argv, self.qemu.accelerator.timeout_scale, cleanup)
+        argv = [*self._command(kernel, settings, outfit), *export_arguments(outfit.exports)]
+        return _launch(kernel, [*argv, *tracing], self.qemu.accelerator.timeout_scale, cleanup)[0]
 
-    def _command(self, kernel: Kernel, settings: GuestSettings) -> tuple[str, ...]:
-        initramfs = self.image(settings.image).initramfs_for(self.cache, kernel)
-        return (self.qemu.program, *self.qemu.machine_arguments(settings, kernel.image, initramfs))
+    def _command(self, kernel: Kernel, settings: GuestSettings, outfit: Outfit) -> tuple[str, ...]:
+        image = self.image(settings.image)
+        initramfs = image.initramfs_for(self.cache, kernel)
+        settings = settings.model_copy(update={"memory": settings.memory + image.memory})
+        tags = [tag for tag, _ in outfit.exports]
+        arguments = self.qemu.machine_arguments(settings, kernel.image, initramfs, tags)
+        return (self.qemu.program, *arguments)
 
     def _host_identity(self) -> str:
         """Under KVM the guest has seen the host's CPU, and a cache may move to another host."""
@@ -133,8 +146,8 @@ class Launcher:
         return Path("/proc/sys/kernel/random/boot_id").read_text()
 
 
-def _launch(kernel: Kernel, argv: list[str], scale: int, cleanup: ExitStack) -> Guest:
+def _launch(kernel: Kernel, argv: list[str], scale: int, cleanup: ExitStack) -> tuple[Guest, Agent]:
     machine = Machine(argv, cleanup)
     agent = Agent(machine.sockets["agent"], machine.watch)
     cleanup.callback(agent.close)
-    return Guest(kernel, machine, agent, scale)
+    return Guest(kernel, machine, agent, scale), agent

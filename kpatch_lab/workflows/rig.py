@@ -9,10 +9,11 @@ from kpatch_lab.core import events
 from kpatch_lab.core.arch import Arch
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.settings import GuestSettings
-from kpatch_lab.guest.image import read_recipe
 from kpatch_lab.guest.qemu_command import find_qemu
+from kpatch_lab.guest.recipe import recipe_for
 from kpatch_lab.guest.snapshot import Launcher
 from kpatch_lab.series.model import Series
+from kpatch_lab.workflows.host_access import guest_settings, request_for_guest
 from kpatch_lab.workflows.options import Options
 
 
@@ -37,13 +38,9 @@ def prepare_rig(cache: Cache, arch: Arch, series: Series, options: Options, sand
     )
     if options.gated:
         request = request.without_werror()
-    settings = GuestSettings()
-    for part in series.stack:
-        settings = settings.overridden_by(part.guest)
-    settings = profile.fitted(settings)
-    if options.image:
-        settings = settings.overridden_by(GuestSettings(image=options.image))
-    read_recipe(settings.image)
+    settings = profile.fitted(guest_settings(series, options, sandboxed))
+    recipe_for(arch, settings.image)
+    request = request_for_guest(request, settings)
 
     qemu = find_qemu(arch)
     events.note(str(qemu.accelerator))

@@ -36,6 +36,8 @@ enum frame_type {
 	INPUT,		/* bytes for the job; none means end of file */
 	SIGNAL,		/* signal number */
 	RESIZE,		/* rows, columns */
+	SWITCH_ROOT,	/* a mount point; answered by EXITED, with the errno */
+	CHDIR,		/* where later jobs start; answered likewise */
 	/* To the host. */
 	HELLO = 64,
 	STARTED,	/* pid */
@@ -348,6 +350,12 @@ static void reap(void)
 				finish_job(&jobs[i], status);
 }
 
+/* A bare chroot would do for paths, but it forbids user namespaces. */
+static int switch_root(const char *path)
+{
+	return chdir(path) || mount(".", "/", NULL, MS_MOVE, NULL) || chroot(".");
+}
+
 static void handle_frame(void)
 {
 	uint32_t header[3], type, id, len, *words;
@@ -365,6 +373,11 @@ static void handle_frame(void)
 	job = find_job(id);
 	if (type <= SETTLE) {
 		start_job(type, id, (char *)words, len);
+	} else if (type == SWITCH_ROOT || type == CHDIR) {
+		const char *path = (char *)words;
+		int failed = type == CHDIR ? chdir(path) : switch_root(path);
+
+		send_word(EXITED, id, W_EXITCODE(failed ? errno : 0, 0));
 	} else if (!job || !job->pid) {
 		/* It has exited, and the host will hear so. */
 	} else if (type == INPUT) {

@@ -1,0 +1,139 @@
+"""What a booted guest is given: its network, another root, and the host's folders."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from kpatch_lab.build.config import Options
+from kpatch_lab.core import events
+from kpatch_lab.core.data import read_text
+from kpatch_lab.core.errors import GuestFailure, InputError
+from kpatch_lab.core.settings import GuestSettings
+from kpatch_lab.guest.agent import Agent, Frame
+from kpatch_lab.guest.debian import NEW_ROOT
+from kpatch_lab.guest.guest import Guest
+from kpatch_lab.guest.recipe import STEPS, kernel_needs, read_recipe
+from kpatch_lab.guest.shares import Share, shares_of
+
+_TOOLS = "/run/kpatch-lab/tools"
+_HOME = "/root"
+_ROOT_TAG = "root"
+_STEP_TIMEOUT = 30
+
+
+@dataclass(frozen=True)
+class Step:
+    purpose: str  # completes "The guest could not ..."
+    words: tuple[str, ...]
+    kind: Frame = Frame.RUN
+
+
+@dataclass(frozen=True)
+class Outfit:
+    """QEMU will not save a guest that has 9p mounted, so some steps wait for each restore."""
+
+    exports: tuple[tuple[str, Share], ...] = ()  # each with its 9p tag
+    before_saving: tuple[Step, ...] = ()
+    after_restoring: tuple[Step, ...] = ()
+
+    def prepare(self, guest: Guest, agent: Agent, scale: int) -> None:
+        """The last part of the boot, so a kernel that stops here does not boot."""
+        for step in self.before_saving:
+            _take(step, guest, agent, scale)
+
+    def complete(self, guest: Guest, agent: Agent, scale: int) -> None:
+        """No check has begun yet, so whatever goes wrong here must not count as its failure."""
+        if not self.exports:
+            return
+        home = Step(f"change to {_HOME}", (_HOME,), Frame.CHDIR)
+        try:
+            for step in (*self.after_restoring, home):
+                _take(step, guest, agent, scale)
+            try:
+                if folder := self._in_guest(Path.cwd()):
+                    agent.request(Frame.CHDIR, str(folder), _STEP_TIMEOUT * scale)
+            except OSError:
+                events.note(f"The guest lacks the current folder, so commands start in {_HOME}.")
+        except GuestFailure as failure:
+            why = f"The guest stopped while it mounted the host's files: {failure}"
+            raise guest.lab_error(why) from failure
+
+    def _in_guest(self, folder: Path) -> Path | None:
+        """`folder` has no links in its path, but a share may have been named through one."""
+        for _, share in reversed(self.exports):
+            if folder.is_relative_to(real := share.path.resolve()):
+                return share.path / folder.relative_to(real)
+        return None
+
+
+def plan_outfit(config: Options, settings: GuestSettings) -> Outfit:
+    """Raises if a kernel with `config` cannot give what `settings` ask for."""
+    recipe = read_recipe(settings.image)
+    shares = [(f"share{n}", share) for n, share in enumerate(shares_of(settings.share))]
+    early = _module_steps(config, settings)
+    if not (early or recipe.boots or shares or settings.net):
+        return Outfit()
+    early.append(_script("tools", "install its tools", shell="/bin/sh"))
+    if settings.net:
+        early.append(_script("network", "set up its network"))
+
+    late: list[Step] = []
+    in_new_root = late if recipe.host_root else early
+    if recipe.host_root:
+        in_new_root += _change_root(_script("host-root", "mount the host's root", _ROOT_TAG))
+    elif recipe.debian:
+        in_new_root += _change_root(_script("unpacked-root", "mount its root"))
+    if settings.net:
+        in_new_root.append(_script("resolver", "write /etc/resolv.conf"))
+    late += (_script("share", f"mount {it.path}", tag, str(it.path), it.mode) for tag, it in shares)
+    root = [(_ROOT_TAG, Share(Path("/"), writable=False))] if recipe.host_root else []
+    return Outfit((*root, *shares), tuple(early), tuple(late))
+
+
+def _module_steps(config: Options, settings: GuestSettings) -> list[Step]:
+    needs = list(kernel_needs(settings))
+    if lacking := [need for need in needs if config.get(need.option, "n") == "n"]:
+        feature = lacking[0].feature
+        options = ", ".join(f"CONFIG_{it.option}" for it in lacking if it.feature == feature)
+        raise InputError(
+            f"{feature} needs {options}, which this kernel is built without. The lab adds that "
+            "to the kernels that it builds, if the command line or series.toml asks for it."
+        )
+    modular = {it.module: it.option for it in needs if it.module and config[it.option] == "m"}
+    return [
+        Step(f"load {module}, the module of CONFIG_{option}", ("modprobe", module))
+        for module, option in modular.items()
+    ]
+
+
+def _change_root(mount: Step) -> Iterable[Step]:
+    return (
+        mount,
+        _script("leave", "mount /proc, /sys and /dev in its new root"),
+        Step("change its root", (f"/{NEW_ROOT}",), Frame.SWITCH_ROOT),
+        _script("arrive", "set up its new root"),
+        Step(f"change to {_HOME}", (_HOME,), Frame.CHDIR),
+    )
+
+
+def _script(name: str, purpose: str, *arguments: str, shell: str = f"{_TOOLS}/sh") -> Step:
+    text = f"PATH={_TOOLS}:$PATH\n" + read_text(STEPS / f"{name}.rc")
+    return Step(purpose, (shell, "-ec", text, name, *arguments))
+
+
+def _take(step: Step, guest: Guest, agent: Agent, scale: int) -> None:
+    timeout = max(_STEP_TIMEOUT, guest.default_timeout or 0)
+    if step.kind is Frame.RUN:
+        done = guest.run(step.words, timeout=timeout)
+        if not done.returncode:
+            return None
+        why = done.stderr.strip() or f"status {done.returncode}"
+    else:
+        try:
+            return agent.request(step.kind, step.words[0], timeout * scale)
+        except OSError as error:
+            why = str(error)
+    tail = guest.machine.watch.tail
+    raise guest.lab_error(
+        f"The guest could not {step.purpose}: {why}\nIts console ends with:\n{tail}"
+    )

@@ -1,0 +1,187 @@
+"""--image host, --share and --net, all on one kernel: fault-events with their options."""
+
+import socket
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from lab import ROOT, appended, lab, outcomes, run, write_patch
+
+from kpatch_lab.core import process
+from kpatch_lab.series.reader import read_series
+from kpatch_lab.workflows.options import Options
+from kpatch_lab.workflows.single import choose_kernel
+
+SERIES = ROOT / "patches/fault-events"
+PAGES = 4000
+TOUCH = f"""
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+int main(int argc, char **argv)
+{{
+	size_t size = {PAGES} * sysconf(_SC_PAGESIZE);
+	char *area = mmap(NULL, size, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (!strcmp(argv[1], "kernel"))
+		return read(open("/dev/zero", O_RDONLY), area, size) != size;
+	memset(area, 1, size);
+	return 0;
+}}
+"""
+
+
+def guest_says(script, *options, **kwargs):
+    done = lab("exec", SERIES, "--timeout", "600", *options, "--", f"set -e; {script}", **kwargs)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    awkward = tmp_path / "a b,readonly=off 'é'"
+    awkward.mkdir()
+    (awkward / "given").write_text("from the host\n")
+    return awkward
+
+
+@pytest.fixture
+def server():
+    """The port of a loopback server that greets whoever connects."""
+
+    def greet():
+        while True:
+            try:
+                connection, _ = listener.accept()
+            except OSError:
+                return
+            with connection:
+                connection.sendall(b"greetings\n")
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=greet, daemon=True).start()
+        yield listener.getsockname()[1]
+        listener.shutdown(socket.SHUT_RDWR)
+
+
+def test_real_perf_counts_the_new_event(tmp_path):
+    perf = process.require("perf", "linux-perf")
+    subprocess.run(["gcc", "-xc", "-", "-o", tmp_path / "touch"], input=TOUCH.encode(), check=True)
+    # The installed perf does not know the event's name, so it is given the number.
+    events = "page-faults,software/config=12,name=vma-lock-faults/,software/config=13,name=next/"
+    script = f"for who in user kernel; do {perf} stat -x, --log-fd 1 -e {events} ./touch $who; done"
+    rows = [line.split(",") for line in guest_says(script, "--image", "host", cwd=tmp_path)]
+
+    by_user, by_kernel = ({row[2]: row[0] for row in part} for part in (rows[:3], rows[3:]))
+    assert PAGES <= int(by_user["vma-lock-faults"]) <= int(by_user["page-faults"]) < PAGES + 500
+    # A fault in kernel mode never tries the VMA lock.
+    assert int(by_kernel["vma-lock-faults"]) < 500 < PAGES <= int(by_kernel["page-faults"])
+    assert by_user["next"] == "<not supported>"
+
+
+def test_host_image_starts_here_and_never_changes_the_host(folder):
+    (folder / "doomed").touch()
+    script = """pwd; cat given; echo changed >given; rm doomed; echo new >new; cat given new"""
+    said = guest_says(script, "--image", "host", cwd=folder)
+
+    assert said == [str(folder), "from the host", "changed", "new"]
+    assert {it.name: it.read_text() for it in folder.iterdir()} == {
+        "given": "from the host\n",
+        "doomed": "",
+    }
+
+
+def test_host_image_has_the_guests_own_kernel_files():
+    script = """cat /proc/1/comm; grep -c vma_lock_fallback /proc/vmstat; ls /sys/class/net
+        ls -d /sys/kernel/tracing/events/vma_lock; stat -fc %T /dev/pts /dev/shm /run /tmp"""
+
+    assert guest_says(script, "--image", "host") == [
+        *("init", "2", "lo", "/sys/kernel/tracing/events/vma_lock"),
+        *("devpts", "tmpfs", "tmpfs", "overlayfs"),
+    ]
+
+
+@pytest.mark.parametrize("image", ["busybox", "debian", "host"])
+def test_shares_and_network(tmp_path, folder, server, image):
+    (folder / "fixed").mkdir()
+    (tmp_path / "link").symlink_to(folder)
+    script = f"""pwd; cat given; echo from the guest >made
+        mount -o remount,rw "$PWD/fixed"; touch fixed/file || echo refused
+        busybox nc 10.0.2.2 {server}; cat /etc/resolv.conf"""
+    shares = ("--share", tmp_path / "link/fixed:ro", "--share", tmp_path / "link")
+    said = guest_says(script, "--image", image, *shares, "--net", cwd=folder)
+
+    here = folder if image == "host" else tmp_path / "link"
+    assert said == [str(here), "from the host", "refused", "greetings", "nameserver 10.0.2.3"]
+    assert (folder / "made").read_text() == "from the guest\n"
+    assert not list((folder / "fixed").iterdir())
+
+
+def test_share_brings_nothing_else_and_outlasts_a_crash(tmp_path, folder):
+    script = "ls ..; ls /sys/class/net; echo kept >log; echo c >/proc/sysrq-trigger"
+    (tmp_path / "private").touch()
+    done = lab("exec", SERIES, "--timeout", "600", "--share", ".", "--", script, cwd=folder)
+
+    assert (done.returncode, done.stdout.splitlines()) == (125, [folder.name, "lo"])
+    assert (folder / "log").read_text() == "kept\n"
+
+
+def test_shell_and_inspect(folder):
+    options = (SERIES, "--image", "host", "--timeout", "600")
+    code = "print(guest.run('cat given').stdout, find_task(1).fs.root.mnt.mnt_sb.s_id.string_())"
+
+    assert lab("shell", *options, input="cat given\n", cwd=folder).stdout == "from the host\n"
+    assert lab("inspect", *options, "-e", code, cwd=folder).stdout == "from the host\n b'overlay'\n"
+
+
+def test_guests_of_one_snapshot_run_at_once_and_share_only_their_shares(folder):
+    chosen = choose_kernel(read_series([str(SERIES)]), Options(image="host", share=(str(folder),)))
+    snapshot = chosen.rig.launcher.snapshot(chosen.kernel, chosen.rig.settings)
+    all_wrote = threading.Barrier(2, timeout=600)
+
+    def use(name):
+        with snapshot.restore(120) as guest:
+            guest.run(["touch", f"/etc/lab-{name}", folder / name], check=True)
+            all_wrote.wait()
+            shared = guest.run(["ls", folder]).stdout.split()
+            return guest.run("ls /etc/lab-*").stdout.split(), shared
+
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(use, "ab")) == [
+            ([f"/etc/lab-{name}"], ["a", "b", "given"]) for name in "ab"
+        ]
+
+
+@pytest.mark.parametrize("command", ["run", "gate"])
+def test_checks_get_the_manifests_guest(tmp_path, server, command):
+    series = tmp_path / "series"
+    write_patch(series / "1.patch", "say more", appended("README", "More.\n"))
+    (series / "data").mkdir()
+    (series / "data/given").write_text("shared")
+    (series / "idle.c").write_text("int main(void) { return 7; }\n")
+    (series / "series.toml").write_text(
+        f'base = "6.12"\nrequires = ["{SERIES}"]\n'
+        '[guest]\nimage = "host"\nshare = ["data:ro"]\ntimeout = 120\n'
+    )
+    (series / "test_x.py").write_text(f"""
+import pytest
+from pathlib import Path
+
+def test_host(guest):
+    assert guest.run("cat data/given; test -e series.toml", check=True).stdout == "shared"
+    assert guest.run([guest.workload("idle.c")]).returncode == 7
+    assert guest.run("mkdir left-behind").returncode == 0
+
+@pytest.mark.guest(image="busybox", net=True)
+def test_marker(guest):
+    assert guest.get(Path(__file__).parent / "data/given") == b"shared"
+    assert guest.run("nc 10.0.2.2 {server}").stdout == "greetings\\n"
+""")
+    granted = ("--image", "host", "--share", series / "data:ro") if command == "gate" else ()
+    _, result = run(tmp_path, series, *granted, command=command)
+
+    assert outcomes(result) == {"test_host": "held", "test_marker": "held"}
+    assert not (series / "left-behind").exists()
