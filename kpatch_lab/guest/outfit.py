@@ -12,7 +12,7 @@ from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.guest.agent import Agent, Frame
 from kpatch_lab.guest.debian import NEW_ROOT
 from kpatch_lab.guest.guest import Guest
-from kpatch_lab.guest.recipe import STEPS, kernel_needs, read_recipe
+from kpatch_lab.guest.recipe import STEPS, Need, kernel_needs, read_recipe
 from kpatch_lab.guest.shares import Share, shares_of
 
 _TOOLS = "/run/kpatch-lab/tools"
@@ -35,28 +35,49 @@ class Outfit:
     exports: tuple[tuple[str, Share], ...] = ()  # each with its 9p tag
     before_saving: tuple[Step, ...] = ()
     after_restoring: tuple[Step, ...] = ()
+    unverified: str = ""  # the options that a kernel of unknown config is hoped to have
 
-    def prepare(self, guest: Guest, agent: Agent, scale: int) -> None:
+    def prepare(self, guest: Guest, agent: Agent) -> None:
         """The last part of the boot, so a kernel that stops here does not boot."""
         for step in self.before_saving:
-            _take(step, guest, agent, scale)
+            self._take(step, guest, agent)
 
-    def complete(self, guest: Guest, agent: Agent, scale: int) -> None:
+    def complete(self, guest: Guest, agent: Agent) -> None:
         """No check has begun yet, so whatever goes wrong here must not count as its failure."""
         if not self.exports:
             return
         home = Step(f"change to {_HOME}", (_HOME,), Frame.CHDIR)
         try:
             for step in (*self.after_restoring, home):
-                _take(step, guest, agent, scale)
+                self._take(step, guest, agent)
             try:
                 if folder := self._in_guest(Path.cwd()):
-                    agent.request(Frame.CHDIR, str(folder), _STEP_TIMEOUT * scale)
+                    agent.request(Frame.CHDIR, str(folder), _STEP_TIMEOUT * guest.timeout_scale)
             except OSError:
                 events.note(f"The guest lacks the current folder, so commands start in {_HOME}.")
         except GuestFailure as failure:
             why = f"The guest stopped while it mounted the host's files: {failure}"
             raise guest.lab_error(why) from failure
+
+    def _take(self, step: Step, guest: Guest, agent: Agent) -> None:
+        timeout = max(_STEP_TIMEOUT, guest.default_timeout or 0)
+        if step.kind is Frame.RUN:
+            done = guest.run(step.words, timeout=timeout)
+            if not done.returncode:
+                return
+            why = done.stderr.strip() or f"status {done.returncode}"
+        else:
+            try:
+                agent.request(step.kind, step.words[0], timeout * guest.timeout_scale)
+                return
+            except OSError as error:
+                why = str(error)
+        if self.unverified:
+            why += f"\nThis kernel's config is unknown. It needs {self.unverified}."
+        raise guest.lab_error(
+            f"The guest could not {step.purpose}: {why}\n"
+            f"Its console ends with:\n{guest.machine.watch.tail}"
+        )
 
     def _in_guest(self, folder: Path) -> Path | None:
         """`folder` has no links in its path, but a share may have been named through one."""
@@ -67,10 +88,14 @@ class Outfit:
 
 
 def plan_outfit(config: Options, settings: GuestSettings) -> Outfit:
-    """Raises if a kernel with `config` cannot give what `settings` ask for."""
+    """Raises if a kernel with `config` cannot give what `settings` ask for.
+
+    An empty config is that of a prebuilt kernel, and unknown.
+    """
     recipe = read_recipe(settings.image)
     shares = [(f"share{n}", share) for n, share in enumerate(shares_of(settings.share))]
-    early = _module_steps(config, settings)
+    needs = list(kernel_needs(settings))
+    early = _module_steps(config, needs) if config else _hopeful_module_steps(needs)
     if not (early or recipe.boots or shares or settings.net):
         return Outfit()
     early.append(_script("tools", "install its tools", shell="/bin/sh"))
@@ -87,23 +112,31 @@ def plan_outfit(config: Options, settings: GuestSettings) -> Outfit:
         in_new_root.append(_script("resolver", "write /etc/resolv.conf"))
     late += (_script("share", f"mount {it.path}", tag, str(it.path), it.mode) for tag, it in shares)
     root = [(_ROOT_TAG, Share(Path("/"), writable=False))] if recipe.host_root else []
-    return Outfit((*root, *shares), tuple(early), tuple(late))
+    return Outfit((*root, *shares), tuple(early), tuple(late), "" if config else _options(needs))
 
 
-def _module_steps(config: Options, settings: GuestSettings) -> list[Step]:
-    needs = list(kernel_needs(settings))
+def _module_steps(config: Options, needs: list[Need]) -> list[Step]:
     if lacking := [need for need in needs if config.get(need.option, "n") == "n"]:
         feature = lacking[0].feature
-        options = ", ".join(f"CONFIG_{it.option}" for it in lacking if it.feature == feature)
+        options = _options(need for need in lacking if need.feature == feature)
         raise InputError(
-            f"{feature} needs {options}, which this kernel is built without. The lab adds that "
-            "to the kernels that it builds, if the command line or series.toml asks for it."
+            f"{feature} needs {options}, which this kernel is built without. The lab adds such "
+            "options only to a kernel that it builds, when the command line or series.toml asks."
         )
     modular = {it.module: it.option for it in needs if it.module and config[it.option] == "m"}
     return [
         Step(f"load {module}, the module of CONFIG_{option}", ("modprobe", module))
         for module, option in modular.items()
     ]
+
+
+def _hopeful_module_steps(needs: list[Need]) -> list[Step]:
+    modules = dict.fromkeys(need.module for need in needs if need.module)
+    return [Step(f"load {it}", ("sh", "-c", 'modprobe "$0" || true', it)) for it in modules]
+
+
+def _options(needs: Iterable[Need]) -> str:
+    return ", ".join(dict.fromkeys(f"CONFIG_{need.option}" for need in needs))
 
 
 def _change_root(mount: Step) -> Iterable[Step]:
@@ -119,21 +152,3 @@ def _change_root(mount: Step) -> Iterable[Step]:
 def _script(name: str, purpose: str, *arguments: str, shell: str = f"{_TOOLS}/sh") -> Step:
     text = f"PATH={_TOOLS}:$PATH\n" + read_text(STEPS / f"{name}.rc")
     return Step(purpose, (shell, "-ec", text, name, *arguments))
-
-
-def _take(step: Step, guest: Guest, agent: Agent, scale: int) -> None:
-    timeout = max(_STEP_TIMEOUT, guest.default_timeout or 0)
-    if step.kind is Frame.RUN:
-        done = guest.run(step.words, timeout=timeout)
-        if not done.returncode:
-            return None
-        why = done.stderr.strip() or f"status {done.returncode}"
-    else:
-        try:
-            return agent.request(step.kind, step.words[0], timeout * scale)
-        except OSError as error:
-            why = str(error)
-    tail = guest.machine.watch.tail
-    raise guest.lab_error(
-        f"The guest could not {step.purpose}: {why}\nIts console ends with:\n{tail}"
-    )

@@ -60,7 +60,7 @@ class Snapshot:
             guest.default_timeout = timeout
             guest.machine.restore(self.folder / "state")
             guest.machine.execute("cont")
-            self.outfit.complete(guest, agent, self.timeout_scale)
+            self.outfit.complete(guest, agent)
             yield guest
 
 
@@ -106,7 +106,7 @@ class Launcher:
                 guest.default_timeout = max(_BOOT_TIMEOUT, settings.timeout)
                 try:
                     guest.boot(image.setup)
-                    outfit.prepare(guest, agent, scale)
+                    outfit.prepare(guest, agent)
                     health = guest.settle()
                 except GuestFailure as failure:
                     raise BootFailed(failure, guest.console) from failure

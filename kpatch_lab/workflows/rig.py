@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from kpatch_lab.build.config import ConfigRequest, config_request
 from kpatch_lab.build.profiles import load_profile
+from kpatch_lab.build.room import room_for_config
 from kpatch_lab.build.toolchain import Toolchain, find_toolchain
 from kpatch_lab.core import events
 from kpatch_lab.core.arch import Arch
@@ -39,6 +40,8 @@ def prepare_rig(cache: Cache, arch: Arch, series: Series, options: Options, sand
     if options.gated:
         request = request.without_werror()
     settings = profile.fitted(guest_settings(series, options, sandboxed))
+    if request.whole:
+        settings = room_for_config(settings, request.whole.options, options.timeout is not None)
     recipe_for(arch, settings.image)
     request = request_for_guest(request, settings)
 
