@@ -22,7 +22,6 @@ class Prebuilt(Record):
 
     arch: str
     size_in_memory: int
-    tells_qemu: bool  # whether it hands its VMCOREINFO to QEMU's device
     why_no_drgn: str  # empty if nothing is known to be missing
     notes: tuple[str, ...]
 
@@ -47,11 +46,6 @@ class Kernel:
     @cached_property
     def prebuilt(self) -> Prebuilt | None:
         return Prebuilt.read(self.folder)
-
-    @property
-    def tells_qemu(self) -> bool:
-        """Whether QEMU gets the kernel's VMCOREINFO. Otherwise the guest has to be asked."""
-        return self.prebuilt.tells_qemu if self.prebuilt else self.arch.qemu.vmcoreinfo_device
 
     @property
     def vmlinux(self) -> Path:

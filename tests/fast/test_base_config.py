@@ -1,11 +1,13 @@
 """--base-config, on the toy kernel."""
 
 import gzip
+import lzma
 import re
 from pathlib import Path
 
 import pytest
 
+from kpatch_lab.build import modules
 from kpatch_lab.build.config import config_request
 from kpatch_lab.build.room import room_for_config
 from kpatch_lab.core import events
@@ -99,3 +101,15 @@ def test_a_sanitized_kernel_gets_room_but_a_typed_timeout_stays():
 def test_refused(content, said):
     with pytest.raises(InputError, match=said):
         config_request(ARCH, [], put("a.config", content))
+
+
+def test_many_modules_are_packed_and_indexed(repo, monkeypatch):
+    monkeypatch.setattr(modules, "_MANY_BYTES", 0)
+    info = 'const char info[] __attribute__((section(".modinfo"))) = "alias=spare";\n'
+    repo.commit("Name the module", {"drivers/extra-dev.c": info})
+    kernel = test_build.kernels(repo, "CONFIG_EXTRA=m").patched
+    top = kernel.guest_files / "lib/modules" / kernel.release
+
+    assert (top / "modules.dep").read_text() == "kernel/drivers/extra-dev.ko.xz:\n"
+    assert b"alias=spare" in lzma.decompress((top / "kernel/drivers/extra-dev.ko.xz").read_bytes())
+    assert list(kernel.debug_modules) == ["extra_dev"]

@@ -178,7 +178,10 @@ def cut(path, size):
         (lambda: [cut(vmlinux(), 5000)], "cut short"),
         (lambda: [cut(bzimage(vmlinux()), 600)], "cut short"),
         (lambda: [cut(put("a.xz", lzma.compress(bytes(999))), 40)], "cut short"),
-        (lambda: [bzimage(vmlinux()), bzimage(vmlinux(), "b")], "one image, and there are 2"),
+        (
+            lambda: [bzimage(vmlinux()), bzimage(vmlinux(build=2), "b")],
+            "one image, and there are 2",
+        ),
         (lambda: [bzimage(vmlinux()), cut(module("x.ko"), 100)], "x.ko is no kernel module"),
         (lambda: [bzimage(vmlinux()), module("x.ko", release="5.4")], "modules are for 5.4, but"),
     ],

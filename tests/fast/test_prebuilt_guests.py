@@ -15,7 +15,7 @@ from kpatch_lab.series.model import Series
 from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.running import running_guest
 
-from .support import write
+from .support import mail, write
 
 CHECKS = """
 import pytest
@@ -81,13 +81,18 @@ def test_drgn_reads_the_kernel(lab):
     assert done.stdout.split()[-2:] == ['[16])"init"', "kernel/sched/core.c"], done.stderr
 
 
-def test_pytest_runs_checks_outside_any_series(debian):
+def test_pytest_runs_checks_in_a_series_and_outside(debian):
     write("abi.c", WORKLOAD)
-    argv = [sys.executable, "-m", "pytest", f"--kernel={debian.image}", write("test_x.py", CHECKS)]
+    write("test_x.py", CHECKS)
+    write("series/1.patch", mail("[PATCH] applies to no kernel"))
+    write("series/series.toml", 'config = ["CONFIG_NO_SUCH=y"]\n[guest]\ntimeout = 29\n')
+    write("series/test_y.py", "def test_y(guest):\n    assert guest.default_timeout == 29\n")
+    argv = [sys.executable, "-m", "pytest", f"--kernel={debian.image}", "test_x.py", "series"]
     done = subprocess.run(argv, capture_output=True, text=True)
 
-    assert "1 failed, 2 passed, 1 deselected" in done.stdout.splitlines()[-1], done.stdout
+    assert "1 failed, 3 passed, 1 deselected" in done.stdout.splitlines()[-1], done.stdout
     assert "FAILED test_x.py::test_panic" in done.stdout
+    assert "patches and config of series are not applied" in done.stderr
 
 
 def test_an_image_without_debug_info_boots_and_drgn_says_why_not(unpacked):

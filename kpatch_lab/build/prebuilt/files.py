@@ -13,7 +13,7 @@ from kpatch_lab.core.errors import InputError
 MODULE = re.compile(r"(.+)\.ko(\.(gz|xz|zst))?")
 BUILT_IN_LIST = "modules.builtin"
 _OTHER_PARTS = re.compile(
-    r"(vmlinu[xz]|bzImage|Image)(-.+|\.(gz|xz|zst|efi))?|\.config|config(-\d.+|\.gz)?"
+    r"(vmlinu[xz]|bzImage|Image)(-(?!gdb).+|\.(gz|xz|zst|efi))?|\.config|config(-\d.+|\.gz)?"
 )
 # Where a distribution puts the rest, from the root that holds boot/vmlinuz-RELEASE.
 _INSTALLED = (
@@ -62,7 +62,7 @@ def find_files(named: Sequence[Path]) -> Files:
 def parts_under(folder: Path) -> Iterator[Path]:
     """Links to folders are not followed: among modules, they lead to a whole source tree."""
     for parent, folders, names in os.walk(folder):
-        folders.sort()
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(names):
             wanted = MODULE.fullmatch(name) or _OTHER_PARTS.fullmatch(name) or name == BUILT_IN_LIST
             if wanted and Path(parent, name).is_file():

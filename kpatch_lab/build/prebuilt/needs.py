@@ -8,7 +8,7 @@ from kpatch_lab.core.arch import Arch, Driver
 from kpatch_lab.core.errors import InputError
 
 _PORT = Driver(option="VIRTIO_CONSOLE", module="virtio_console", name="virtio_console")
-_FW_CFG = Driver(option="FW_CFG_SYSFS", module="qemu_fw_cfg", name="qemu_fw_cfg")
+_TELLS_QEMU = "qemu_fw_cfg"  # where VMCOREINFO is, which saves searching the memory for it
 _IN_THE_WAY = {
     "CMDLINE_OVERRIDE": "it ignores the lab's command line",
     "CMDLINE_FORCE": "it ignores the lab's command line",
@@ -25,7 +25,7 @@ class Abilities:
         self, arch: Arch, config: Options, contents: Contents, modules: Collection[str]
     ) -> None:
         assert arch.prebuilt
-        self._arch, self._record = arch, arch.prebuilt
+        self._record = arch.prebuilt
         self._config, self._contents, self._modules = config, contents, modules
 
     def require_agent(self) -> None:
@@ -45,16 +45,8 @@ class Abilities:
 
     @property
     def boot_modules(self) -> list[str]:
-        drivers = [self._record.transport, _PORT, *([_FW_CFG] if self.tells_qemu else [])]
-        return [driver.module for driver in drivers if driver.module in self._modules]
-
-    @property
-    def tells_qemu(self) -> bool:
-        """Whether it hands its VMCOREINFO to QEMU. On x86, it finds the device through ACPI."""
-        if not self._arch.qemu.vmcoreinfo_device or self._lack(_FW_CFG):
-            return False
-        by_command_line = self._on(_FW_CFG.option) and self._on("FW_CFG_SYSFS_CMDLINE")
-        return not self._config or by_command_line or self._on("ACPI") or self._on("OF")
+        wanted = (self._record.transport.module, _PORT.module, _TELLS_QEMU)
+        return [name for name in wanted if name in self._modules]
 
     def why_no_drgn(self) -> str:
         if self._on("DEBUG_INFO_REDUCED") or self._on("DEBUG_INFO_SPLIT"):

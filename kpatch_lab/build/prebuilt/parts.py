@@ -1,5 +1,6 @@
 """Tells by their content which of a kernel's files is which."""
 
+import filecmp
 import re
 import struct
 from collections.abc import Iterable
@@ -90,7 +91,8 @@ class Parts:
 
 
 def only(parts: list[Part], what: str) -> Part | None:
-    if len(parts) > 1:
+    """Packages may hold the same file in two places."""
+    if not all(filecmp.cmp(parts[0].path, part.path, shallow=False) for part in parts[1:]):
         labels = "".join(f"\n  {part.label}" for part in parts)
         raise InputError(f"--kernel takes one {what}, and there are {len(parts)}:{labels}")
     return parts[0] if parts else None

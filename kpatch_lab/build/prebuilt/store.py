@@ -18,7 +18,7 @@ from kpatch_lab.core.arch import Arch, load_arch
 from kpatch_lab.core.cache import Cache, digest
 from kpatch_lab.core.errors import InputError
 
-_LAYOUT = "1"  # of an entry; a new number has every kernel read again
+_LAYOUT = "2"  # of an entry; a new number has every kernel read again
 
 
 def prebuilt_kernel(cache: Cache, named: Sequence[Path]) -> Kernel:
@@ -54,12 +54,10 @@ def _store(files: Files, into: Path) -> None:
     modules, notes = _modules_of(release, parts.modules)
     abilities = Abilities(arch, config, contents, {module.name for module in modules})
     abilities.require_agent()
-    at_boot = abilities.boot_modules
 
     record = Prebuilt(
         arch=arch.name,
         size_in_memory=vmlinux.size_in_memory if vmlinux else contents.path.stat().st_size,
-        tells_qemu=abilities.tells_qemu,
         why_no_drgn=_why_no_debug_info(elf, vmlinux) or abilities.why_no_drgn(),
         notes=(*notes, *abilities.warnings()),
     )
@@ -74,11 +72,11 @@ def _store(files: Files, into: Path) -> None:
     if elf:
         _take(elf.path, kernel.vmlinux, parts)
     kernel.headers.mkdir()
-    for header in files.headers.rglob("*.h") if files.headers else ():
-        assert files.headers
-        _take(header, kernel.headers / header.relative_to(files.headers), parts)
+    if files.headers:
+        for header in files.headers.rglob("*.h"):
+            _take(header, kernel.headers / header.relative_to(files.headers), parts)
     _install_modules(kernel, modules, parts)
-    index_modules(kernel.guest_files, release, at_boot)
+    index_modules(kernel.guest_files, release, abilities.boot_modules)
     shutil.rmtree(parts.scratch)
 
 
@@ -109,9 +107,8 @@ def _config(contents: Contents, parts: Parts) -> Options:
     """The kernel's own copy comes first: a .config may have been edited since the build."""
     if embedded := contents.embedded_config():
         return parse_options(embedded, "the kernel's own config")
-    configs = {part.path.read_text(errors="replace"): part for part in parts.configs}
-    part = only(list(configs.values()), "config")
-    return parse_options(next(iter(configs)), part.label) if part else {}
+    part = only(parts.configs, "config")
+    return parse_options(part.path.read_text(errors="replace"), part.label) if part else {}
 
 
 def _modules_of(release: str, parts: list[Part]) -> tuple[list[Module], list[str]]:
