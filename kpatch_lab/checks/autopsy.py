@@ -10,6 +10,8 @@ from kpatch_lab.core.errors import GuestCrashed, GuestFailure, GuestTimeout, Lab
 from kpatch_lab.crash.headlines import STALLS
 from kpatch_lab.crash.model import Crash, titled
 from kpatch_lab.crash.reports import KernelReport, read_reports
+from kpatch_lab.crash.stops import Told, describe
+from kpatch_lab.crash.text import dump_text
 from kpatch_lab.guest.guest import Guest
 
 if TYPE_CHECKING:
@@ -34,6 +36,10 @@ class Autopsy:
     crashes: tuple[Crash, ...] = ()
     post_mortem: str = ""
     dump: Path | None = None
+
+    def told(self, failure: GuestFailure | None) -> Told:
+        kept = dump_text(self.dump) if self.dump else ""
+        return describe(self.crashes, failure, f"{kept}\n{self.post_mortem}".strip())
 
 
 def examine(

@@ -2,11 +2,12 @@
 
 import re
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.checks.inquest import Inquest
 from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.guest.guest import Guest
 from kpatch_lab.guest.snapshot import Launcher, Snapshot
@@ -20,6 +21,7 @@ class Bench:
     settings: GuestSettings
     logs: Path
     trace: Trace | None = None
+    inquest: Inquest = field(default_factory=Inquest)
 
     @cached_property
     def snapshot(self) -> Snapshot:

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from kpatch_lab.checks.inquest import ExaminedBoot
+from kpatch_lab.crash.model import Crash
 from kpatch_lab.crash.reports import KernelReport, read_reports
-from kpatch_lab.crash.stops import describe_stop
+from kpatch_lab.crash.stops import Told, describe, describe_stop
 from kpatch_lab.guest.snapshot import BootFailed, Snapshot
 from kpatch_lab.verdict.observation import Check, Failure, Observation, Status
 
@@ -30,10 +32,16 @@ def read_boot(snapshot: Snapshot) -> Boot:
 
 
 def boot_failure_text(error: BootFailed) -> str:
-    return "\n".join(describe_stop(error.failure, error.console))
+    return "\n".join(describe_boot_failure(error))
 
 
-def built_in_runs(boot: Boot) -> dict[str, list[Observation]]:
+def describe_boot_failure(error: BootFailed) -> Told:
+    if isinstance(error, ExaminedBoot):
+        return error.autopsy.told(error.failure)
+    return describe_stop(error.failure, error.console)
+
+
+def built_in_runs(boot: Boot, crashes: Sequence[Crash] = ()) -> dict[str, list[Observation]]:
     """A kernel that has a `Boot` did boot; one that did not has ended the run by now."""
     quiet = Observation(id=_QUIET.id, status=Status.PASSED)
     if boot.reports:
@@ -42,6 +50,8 @@ def built_in_runs(boot: Boot) -> dict[str, list[Observation]]:
             status=Status.FAILED,
             failure=Failure.WARNING,
             message=boot.reports[0].title,
+            detail=describe(crashes, None)[1],
             reports=boot.reports,
+            crashes=tuple(crashes),
         )
     return {_BOOTS.id: [Observation(id=_BOOTS.id, status=Status.PASSED)], _QUIET.id: [quiet]}

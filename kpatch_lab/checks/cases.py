@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from kpatch_lab.checks.autopsy import Autopsy
 from kpatch_lab.checks.ktap import PRINTK_PREFIX, Test, without_printk_prefix
 from kpatch_lab.core.cache import digest
 from kpatch_lab.core.errors import GuestFailure, GuestTimeout
+from kpatch_lab.crash.model import Crash
 from kpatch_lab.crash.reports import KernelReport
-from kpatch_lab.crash.stops import describe_stop
+from kpatch_lab.crash.stops import describe, describe_stop
 from kpatch_lab.verdict.observation import Failure, Observation, Runs, Status
 
 # What differs between two runs that fail alike: line numbers, addresses and measured times.
@@ -98,10 +100,22 @@ def lab_fault(check_id: str, error: Exception) -> Observation:
     return Observation(id=check_id, status=Status.ERROR, message=message, detail=detail)
 
 
-def stopped(check_id: str, failure: GuestFailure, console: str) -> Observation:
-    cause, detail = describe_stop(failure, console)
+def stopped(
+    check_id: str, failure: GuestFailure, console: str, found: Autopsy | None = None
+) -> Observation:
+    cause, detail = found.told(failure) if found else describe_stop(failure, console)
     kind = Failure.HANG if isinstance(failure, GuestTimeout) else Failure.CRASH
-    return failed(check_id, cause, [detail], kind)
+    explained = {"detail": detail, "crashes": found.crashes if found else ()}
+    return failed(check_id, cause, failure=kind).model_copy(update=explained)
+
+
+def with_crashes(observation: Observation, crashes: Sequence[Crash]) -> Observation:
+    """`crashes` are its reports, decoded."""
+    if observation.crashes or not crashes:
+        return observation
+    only_warned = observation.failure is Failure.WARNING
+    detail = describe(crashes, None)[1] if only_warned else observation.detail
+    return observation.model_copy(update={"crashes": tuple(crashes), "detail": detail})
 
 
 def with_reports(observation: Observation, reports: Sequence[KernelReport]) -> Observation:

@@ -17,6 +17,7 @@ from kpatch_lab.checks.cases import (
     skipped,
     stopped,
     summary,
+    with_crashes,
     with_reports,
 )
 from kpatch_lab.checks.ktap import parse_ktap
@@ -96,7 +97,7 @@ def _run(
     bench: Bench, built: Selftests, program: Program, check_id: str, cases: Cases
 ) -> Observation:
     snapshot, output = bench.snapshot, bytearray()
-    code, stop, taint = None, None, 0
+    code, failure, taint, start = None, None, 0, len(cases.seen)
     with snapshot.restore(bench.settings.timeout) as guest:
         _unpack(guest, built.archive)
         if lacking := _lacking_interpreter(guest, program.interpreter):
@@ -104,16 +105,22 @@ def _run(
         try:
             code = _execute(guest, program, _timeout(bench, built), output)
             taint = guest.settle().taint & ~snapshot.health.taint
-        except GuestFailure as failure:
-            stop = stopped(check_id, failure, guest.console)
-            # A guest that is silent because QEMU is stuck has not hung.
-            guest.machine.execute("query-status")
-        console, text = guest.console, output.decode(errors="replace")
-    bench.log("kselftest", check_id.removeprefix(PREFIX), f"{text}\n--- console ---\n{console}")
-    if len(output) > _OUTPUT_LIMIT:
-        raise LabError(f"It wrote over {_OUTPUT_LIMIT >> 20} MiB.")
-    own = judge_program(check_id, Ending(text, code, stop), cases)
-    return with_reports(own, read_reports(console, taint))
+        except GuestFailure as error:
+            failure = error
+        text = output.decode(errors="replace")
+        found = bench.inquest.hold(guest, failure, check_id, taint)
+        console = guest.console
+        bench.log("kselftest", check_id.removeprefix(PREFIX), f"{text}\n--- console ---\n{console}")
+        if len(output) > _OUTPUT_LIMIT:
+            raise LabError(f"It wrote over {_OUTPUT_LIMIT >> 20} MiB.")
+        stop = stopped(check_id, failure, console, found) if failure else None
+        own = judge_program(check_id, Ending(text, code, stop), cases)
+        own = with_crashes(with_reports(own, read_reports(console, taint)), found.crashes)
+        if own.status is Status.FAILED:
+            first = next(it for it in (*cases.seen[start:], own) if it.status is Status.FAILED)
+            told = own if own.crashes or failure else first
+            bench.inquest.stop(guest, f"{told.id} fails: {told.message}\n{told.detail}")
+    return own
 
 
 def _unpack(guest: Guest, archive: bytes) -> None:

@@ -10,19 +10,21 @@ from functools import cached_property
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
+from kpatch_lab.checks.autopsy import Autopsy
 from kpatch_lab.checks.bench import Bench
 from kpatch_lab.checks.boot import read_boot
-from kpatch_lab.checks.cases import lab_fault
+from kpatch_lab.checks.cases import lab_fault, with_crashes
 from kpatch_lab.checks.ktap import without_printk_prefix
 from kpatch_lab.checks.kunit_results import PREFIX, Session, SuiteResults
 from kpatch_lab.core.errors import GuestFailure, GuestTimeout, LabError
-from kpatch_lab.crash.reports import KernelReport
+from kpatch_lab.crash.reports import KernelReport, new_reports, read_reports
 from kpatch_lab.guest.guest import Guest
 from kpatch_lab.verdict.observation import Observation
 
 _ENABLE = "kunit.enable=1 kunit.autorun=1"
 _START = re.compile(r"^.*KTAP version 1$", re.M)
 _RESULT_LINE = re.compile(r"\bok \d+ ")
+_FAILED_LINE = re.compile(r"\bnot ok \d+ .*")
 _SHORTEST_TIMEOUT = 30  # a boot's
 
 
@@ -74,7 +76,11 @@ class KUnit:
                 results.add(self._run(suite, _literal(case)), [case])
         except LabError as error:
             return [lab_fault(PREFIX + suite, error)]
-        return results.observations()
+        inquest, kernel = self._bench.inquest, self._bench.kernel
+        return [
+            it if it.crashes else with_crashes(it, inquest.decode(kernel, it.reports))
+            for it in results.observations()
+        ]
 
     @cached_property
     def _usual_reports(self) -> tuple[KernelReport, ...]:
@@ -96,12 +102,25 @@ class KUnit:
                 taint = guest.settle().taint
             except GuestFailure as failure:
                 stop = failure
-                # A guest that is silent because QEMU is stuck has not hung.
-                guest.machine.execute("query-status")
             finally:
                 self._bench.log("kunit", name, guest.console)
             start = _START.search(guest.console)
-            return Session(guest.console[start.start() if start else 0 :], stop, taint)
+            console = guest.console[start.start() if start else 0 :]
+            return Session(console, stop, taint, self._examine(guest, stop, console, name))
+
+    def _examine(
+        self, guest: Guest, stop: GuestFailure | None, console: str, name: str
+    ) -> Autopsy | None:
+        """Warnings are laid on their cases later, and need the guest only to keep or show it."""
+        inquest = self._bench.inquest
+        wanted = inquest.dumps or inquest.on_failure
+        if stop or (wanted and new_reports(self._usual_reports, read_reports(console))):
+            found = inquest.hold(guest, stop, f"kunit-{name}")
+            inquest.stop(guest, "KUnit's {} fails: {}\n{}".format(name, *found.told(stop)))
+            return found
+        if failing := _FAILED_LINE.search(console):
+            inquest.stop(guest, f"KUnit's {name} fails: {failing[0]}")
+        return None
 
     def _boot(self, guest: Guest) -> None:
         """A long suite gets more time for as long as results keep coming."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kpatch_lab.checks.autopsy import Autopsy
 from kpatch_lab.checks.cases import (
     Cases,
     case_name,
@@ -28,6 +29,7 @@ class Session:
     console: str
     stop: GuestFailure | None = None
     taint: int = 0  # beyond that of a boot without tests
+    autopsy: Autopsy | None = None
 
 
 class SuiteResults:
@@ -77,7 +79,7 @@ class SuiteResults:
         check_id, last = self._cases.unique(f"{self._id}.{case}"), suite.unfinished()
         for parameter in last.children if last is not suite else ():
             self._add_case(check_id, parameter)
-        own = stopped(check_id, session.stop, session.console)
+        own = stopped(check_id, session.stop, session.console, session.autopsy)
         self._cases.add(with_reports(own, self._reports(last)))
 
     def _add_ending(
@@ -86,7 +88,7 @@ class SuiteResults:
         """Whatever went wrong outside the cases."""
         endings = [observed(self._id, suite, below) for suite in suites]
         if session.stop:
-            endings = [stopped(self._id, session.stop, session.console)]
+            endings = [stopped(self._id, session.stop, session.console, session.autopsy)]
         elif not suites:
             endings = [failed(self._id, "it is listed, but printed no result")]
         own = (it for it in endings if it.failure and type(it) is Observation)

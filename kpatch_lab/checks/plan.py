@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from kpatch_lab.checks.inquest import Inquest
 from kpatch_lab.core.data import Record
 from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.guest.trace import Trace
@@ -18,6 +19,7 @@ class Target(Record):
     logs: Path | None = None
     sandboxed: bool = False
     trace: Trace | None = None
+    inquest: Inquest = Inquest()
 
 
 class Plan(Record):

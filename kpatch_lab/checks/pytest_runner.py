@@ -4,11 +4,13 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from kpatch_lab.checks import terminal
 from kpatch_lab.checks.plan import Message, Plan, Target
-from kpatch_lab.core import events, process
+from kpatch_lab.core import process
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.verdict.observation import Check, Observation, Status
 
@@ -55,8 +57,13 @@ class Suite:
     ) -> dict[str, list[Observation]]:
         """`repeat` observations of each check. One that pytest did not finish is an error."""
         runs: dict[str, list[Observation]] = {check.id: [] for check in checks}
-        plan = Plan(arch=self.arch, fixtures=self.fixtures, target=target, selected=tuple(runs))
-        with events.stage("check", f"check {title}") as stage:
+        may_stop = target.inquest.on_failure
+        with terminal.stage("check", f"check {title}", may_stop) as stage, ExitStack() as cleanup:
+            if may_stop:
+                lent = cleanup.enter_context(terminal.lent())
+                inquest = target.inquest.model_copy(update={"terminal": lent})
+                target = target.model_copy(update={"inquest": inquest})
+            plan = Plan(arch=self.arch, fixtures=self.fixtures, target=target, selected=tuple(runs))
 
             def record(message: Message) -> None:
                 if message.observed and message.observed.id in runs:
@@ -95,9 +102,14 @@ class Suite:
                 "--kpatch-lab-channel={},{}".format(*descriptors),
                 *map(str, self.paths),
             ]
-            with process.started(
-                argv, cwd=Path(root), env=env, stdout=output, pass_fds=descriptors
-            ) as pytest:
+            lent = plan.target.inquest.terminal if plan.target else None
+            passed = (*descriptors, *(lent.descriptors if lent else ()))
+            with (
+                process.started(
+                    argv, cwd=Path(root), env=env, stdout=output, pass_fds=passed
+                ) as pytest,
+                terminal.signals_passed_on(pytest, lent),
+            ):
                 their_end.close()
                 for line in messages:
                     if line.endswith(b"\n"):

@@ -1,6 +1,9 @@
 """The user's terminal, for --on-failure."""
 
 import os
+import signal
+import subprocess
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,6 +17,23 @@ class Terminal(Record):
 
     input: int
     output: int
+    flag: int | None = None  # a file that is not empty while another process uses the terminal
+
+    @property
+    def descriptors(self) -> tuple[int, ...]:
+        return tuple(it for it in (self.input, self.output, self.flag) if it is not None)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        self._set_flag(1)
+        try:
+            yield
+        finally:
+            self._set_flag(0)
+
+    def _set_flag(self, size: int) -> None:
+        if self.flag is not None:
+            os.ftruncate(self.flag, size)
 
 
 def require_terminal() -> Terminal:
@@ -23,6 +43,40 @@ def require_terminal() -> Terminal:
             "Without one, --keep-dump saves the guest for `inspect --dump`."
         )
     return Terminal(input=0, output=2)
+
+
+@contextmanager
+def lent() -> Iterator[Terminal]:
+    """The terminal, for a child whose own streams lead elsewhere."""
+    own = require_terminal()
+    with (
+        open(os.dup(own.input), "rb") as reading,
+        open(os.dup(own.output), "wb") as writing,
+        tempfile.TemporaryFile() as flag,
+    ):
+        yield Terminal(input=reading.fileno(), output=writing.fileno(), flag=flag.fileno())
+
+
+@contextmanager
+def signals_passed_on(child: "subprocess.Popen[bytes]", lent: Terminal | None) -> Iterator[None]:
+    """The child has a session of its own, so Ctrl-C at its prompt would only end the lab."""
+    if lent is None or lent.flag is None:
+        yield
+        return
+    flag = lent.flag
+
+    def pass_on(signum: int, _: object) -> None:
+        if os.fstat(flag).st_size:
+            child.send_signal(signum)
+        elif signum == signal.SIGINT:
+            raise KeyboardInterrupt
+
+    previous = {it: signal.signal(it, pass_on) for it in (signal.SIGINT, signal.SIGWINCH)}
+    try:
+        yield
+    finally:
+        for signum, handler in previous.items():
+            signal.signal(signum, handler)
 
 
 class _UnshownStage(events.Stage):

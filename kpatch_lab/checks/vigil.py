@@ -8,14 +8,12 @@ from collections.abc import Callable
 from kpatch_lab.crash import stalls
 from kpatch_lab.crash.culprit import culprit
 from kpatch_lab.crash.headlines import HUNG_TASK
-from kpatch_lab.crash.model import SPIN
+from kpatch_lab.crash.model import NO_ANSWER, SPIN
 from kpatch_lab.crash.stalls import Stall
 from kpatch_lab.crash.traces import read_traces
 from kpatch_lab.guest.guest import Guest
 from kpatch_lab.probe.cpus import read_registers
 from kpatch_lab.probe.moments import Moment, Observer
-
-NO_ANSWER = "no answer from the guest"
 
 _BRIEF = 3  # seconds; no sound kernel keeps interrupts off for so long
 _PATIENCE = 5  # seconds, scaled as timeouts are, for a task to move or to die

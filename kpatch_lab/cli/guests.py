@@ -13,6 +13,7 @@ from kpatch_lab.cli.common import exit_statuses, failure_options, prebuilt_optio
 from kpatch_lab.cli.inputs import input_options, parse_inputs
 
 if TYPE_CHECKING:
+    from kpatch_lab.build.kernel import Kernel
     from kpatch_lab.guest.guest import Guest
 
 _kernel_side = click.option(
@@ -52,6 +53,21 @@ def _guest(
         yield guest
 
 
+def _kernel_of(dump: Path, names: tuple[str, ...], kernel_side: str, **given: Any) -> "Kernel":
+    """The one that the options choose, or else the one that the dump was taken of."""
+    from kpatch_lab.cli.progress import showing_progress
+    from kpatch_lab.probe.dumps import kernel_of
+    from kpatch_lab.workflows.inputs import series_to_boot
+    from kpatch_lab.workflows.options import Options
+    from kpatch_lab.workflows.single import choose_kernel
+
+    inputs, options = parse_inputs(names, given)
+    if not names and options == Options():
+        return kernel_of(dump)
+    with showing_progress():
+        return choose_kernel(series_to_boot(inputs, options), options, kernel_side).kernel
+
+
 @click.command("exec", cls=_WithGuestCommand)
 @click.argument("series", nargs=-1, metavar="[SERIES]... -- COMMAND...")
 @input_options
@@ -67,9 +83,11 @@ def exec_command(series: tuple[str, ...], command: list[str], **options: Any) ->
     script = command[0] if len(command) == 1 else shlex.join(command)
     with exit_statuses(passes_on_a_status=True):
         from kpatch_lab.cli.relay import run_on_pipes
+        from kpatch_lab.workflows.running import CommandFailed
 
         with _guest(series, **options) as guest:
-            status = run_on_pipes(guest, script)
+            if status := run_on_pipes(guest, script):
+                raise CommandFailed(f"The command ended with status {status}.")
     sys.exit(status)
 
 
@@ -79,6 +97,7 @@ def exec_command(series: tuple[str, ...], command: list[str], **options: Any) ->
 @prebuilt_option
 @_kernel_side
 @click.option("--gdb", is_flag=True, help="Open QEMU's gdb stub, and print the command to attach.")
+@failure_options
 def shell(series: tuple[str, ...], **options: Any) -> None:
     """Open a root shell in a guest. Ctrl-] leaves one that no longer answers."""
     with exit_statuses(passes_on_a_status=True):
@@ -97,16 +116,21 @@ def shell(series: tuple[str, ...], **options: Any) -> None:
 @prebuilt_option
 @_kernel_side
 @click.option("-e", "code", metavar="CODE", help="Run this Python code instead of a prompt.")
-def inspect(series: tuple[str, ...], code: str | None, **options: Any) -> None:
-    """Look into a live guest with drgn: at a prompt, with -e, or with a script.
+@click.option(
+    "--dump",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Open a vmcore that --keep-dump saved, and boot nothing.",
+)
+def inspect(series: tuple[str, ...], code: str | None, dump: Path | None, **options: Any) -> None:
+    """Look into a live guest or a dump with drgn: at a prompt, with -e, or with a script.
 
-    `prog`, drgn's helpers and `guest` are at hand. Status 1 means that the code raised.
+    `prog`, drgn's helpers and a live `guest` are at hand. Status 1 means that the code raised.
     """
     script = Path(series[-1]) if series and series[-1].endswith(".py") else None
     if script and code is not None:
         raise click.UsageError("Give either -e or a script.")
     with exit_statuses():
-        from kpatch_lab.cli.drgn_session import compiled, inspect_guest
+        from kpatch_lab.cli.drgn_session import compiled, inspect_dump, inspect_guest
         from kpatch_lab.core.data import read_text
 
         if script:
@@ -114,6 +138,9 @@ def inspect(series: tuple[str, ...], code: str | None, **options: Any) -> None:
         elif code is None and not sys.stdin.isatty():
             code = sys.stdin.read()
         program = None if code is None else compiled(code, str(script or "<code>"))
-        with _guest(series, **options) as guest:
-            status = inspect_guest(guest, program)
+        if dump:
+            status = inspect_dump(dump, _kernel_of(dump, series, **options), program)
+        else:
+            with _guest(series, **options) as guest:
+                status = inspect_guest(guest, program)
     sys.exit(status)

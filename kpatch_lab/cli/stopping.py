@@ -26,7 +26,8 @@ def stop_at_failure(
     """
     faults = guest.machine.watch.faults
     known, timeout = len(faults), guest.default_timeout
-    with _streams_on(terminal or require_terminal()):
+    terminal = terminal or require_terminal()
+    with terminal.in_use(), _streams_on(terminal):
         _say(why)
         try:
             if mode == "shell" and _answers(guest):

@@ -16,10 +16,6 @@ def mark_patches(crashes: Iterable[Crash], added: Lines, cuts: Lines | None = No
     def marked(frames: Iterable[Frame]) -> tuple[Frame, ...]:
         return tuple(_marked(frame, added, cuts or {}) for frame in frames)
 
-    def marked_text(frame: re.Match[str]) -> str:
-        patch = added.get(frame["file"], {}).get(int(frame["line"]))
-        return f"{frame[0]}  [patch {patch}]" if patch else frame[0]
-
     return [
         crash.model_copy(
             update={
@@ -28,11 +24,19 @@ def mark_patches(crashes: Iterable[Crash], added: Lines, cuts: Lines | None = No
                     stack.model_copy(update={"frames": marked(stack.frames)})
                     for stack in crash.related
                 ),
-                "post_mortem": _FRAME_IN_TEXT.sub(marked_text, crash.post_mortem),
+                "post_mortem": mark_text(crash.post_mortem, added),
             }
         )
         for crash in crashes
     ]
+
+
+def mark_text(post_mortem: str, added: Lines) -> str:
+    def marked(frame: re.Match[str]) -> str:
+        patch = added.get(frame["file"], {}).get(int(frame["line"]))
+        return f"{frame[0]}  [patch {patch}]" if patch else frame[0]
+
+    return _FRAME_IN_TEXT.sub(marked, post_mortem)
 
 
 def _marked(frame: Frame, added: Lines, cuts: Lines) -> Frame:

@@ -10,10 +10,12 @@ from kpatch_lab.core.data import Record
 from kpatch_lab.crash.headlines import STALLS
 
 DEADLOCK, SPIN, ENDLESS_LOOP = "deadlock", "spin with interrupts off", "endless loop"
+NO_ANSWER = "no answer from the guest"
 
+_HANGS = (*STALLS, DEADLOCK, SPIN, ENDLESS_LOOP, NO_ANSWER)
 # One bug has several names, by architecture, config, version and how long one waits.
 _FAMILIES = [
-    re.compile("|".join((*STALLS, DEADLOCK, SPIN, ENDLESS_LOOP))),
+    re.compile("|".join(_HANGS)),
     re.compile(
         r"BUG: (kernel NULL pointer dereference|unable to handle .*)|Unable to handle kernel .*"
         r"|general protection fault|KASAN: (null-ptr-deref|(wild|user)-memory-access)"
@@ -58,6 +60,10 @@ class Crash(_Open):
     related: tuple[Stack, ...] = Field(default=(), description="such as who freed the memory")
     post_mortem: str = ""
     dump: Path | None = None
+
+    @property
+    def is_a_hang(self) -> bool:
+        return self.kind in _HANGS
 
     @property
     def place(self) -> Frame | None:

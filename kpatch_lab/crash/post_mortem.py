@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from kpatch_lab.crash.culprit import culprit
+from kpatch_lab.crash.culprit import culprit, is_idle
 from kpatch_lab.crash.decode import frames_of
 from kpatch_lab.crash.model import Frame
 from kpatch_lab.crash.stalls import is_resting
 from kpatch_lab.crash.text import frame_lines
 from kpatch_lab.guest.guest import MARKER
-from kpatch_lab.probe.moments import Moment, Observer, Step, Task
+from kpatch_lab.probe.moments import ENDING, Moment, Observer, Step, Task
 
 Log = Sequence[tuple[int, str]]
 
@@ -17,15 +17,19 @@ _MOST_FRAMES = 12
 _MOST_TASKS = 8
 _LOG_LINES = 12
 _STATES = {"R": "ready to run", "S": "asleep", "T": "stopped", "t": "traced", "Z": "a zombie"}
+_REGISTERS = re.compile(r" \? |Code: |\w{2,3} ?: +(\w{4}:)?[0-9a-f]{16}|CS: ")
 _TIME = re.compile(r"^\[ *(\d+)\.(\d{6})\]", re.M)
 
 
 def post_mortem_text(observer: Observer, moment: Moment, log: Log, unprinted: int) -> str:
     blocks = ["Post-mortem, read with drgn:", *_cpus(observer, moment), *_tasks(observer, moment)]
-    if log:
-        late = f" (its last {unprinted} never reached the console)" if unprinted else ""
-        blocks.append(f"The log buffer ends with these lines{late}:")
-        blocks += [f"  {line[:300]}" for line in log_text(log[-_LOG_LINES:]).split("\n")]
+    if unprinted:
+        blocks.append(f"The last {unprinted} lines of the log never reached the console.")
+    if telling := [(time, line) for time, line in log if not _REGISTERS.match(line)]:
+        blocks.append("The log buffer ends with:")
+        blocks += [f"  {line[:300]}" for line in log_text(telling[-_LOG_LINES:]).split("\n")]
+    else:
+        blocks.append("The log buffer holds nothing new.")
     return "\n".join(blocks)
 
 
@@ -61,8 +65,12 @@ def since_the_restore(log: Log) -> Log:
 def not_yet_printed(log: Log, console: str) -> Log:
     """A CPU that is stuck or dead may hold the console's lock."""
     times = [int(seconds + micros) for seconds, micros in _TIME.findall(console)]
-    last = max(times, default=-1)
-    return [(time, line) for time, line in log if time > last and (times or line not in console)]
+    last = max(times, default=0)
+    return [
+        (time, line)
+        for time, line in log
+        if (times and time > last) or (time >= last and line not in console)
+    ]
 
 
 def log_text(log: Log) -> str:
@@ -74,21 +82,26 @@ def _cpus(observer: Observer, moment: Moment) -> Iterator[str]:
         task, registers = moment.tasks.get(cpu.task, "a task"), cpu.registers
         if registers.in_user_space:
             yield f"CPU {number} runs {task} in user space, at {registers.pc:#x}."
+        elif (before := _before_the_panic(cpu.stack)) is not None:
+            if is_idle(before[0].function):
+                yield f"As the kernel panicked, CPU {number} was idle."
+            else:
+                yield f"As the kernel panicked, CPU {number} ran {task}:"
+                yield from frame_lines(stack_frames(observer, before), _MOST_FRAMES)
         elif is_resting(cpu):
             yield f"CPU {number} is idle."
         else:
             off = " with interrupts off" if registers.interrupts_off else ""
             yield f"CPU {number} {'is halted in' if registers.halted else 'runs'} {task}{off}:"
-            frames = stack_frames(observer, _before_the_end(cpu.stack))
+            frames = stack_frames(observer, cpu.stack)
             yield from frame_lines(frames, _MOST_FRAMES) or [f"  {registers.pc:#x}"]
 
 
-def _before_the_end(stack: Sequence[Step]) -> Sequence[Step]:
+def _before_the_panic(stack: Sequence[Step]) -> Sequence[Step] | None:
     """A panic stops every CPU. What matters is where each was when that began."""
-    names = [step.function for step in stack]
-    ends = [at for at, it in enumerate(names) if re.fullmatch(r"v?panic|\w*stop_(this_)?cpu", it)]
+    ends = [at for at, step in enumerate(stack) if ENDING.fullmatch(step.function)]
     if not ends:
-        return stack
+        return None
     interrupted = (at for at, step in enumerate(stack) if at > ends[-1] and step.interrupted)
     return stack[next(interrupted, ends[-1]) :]
 

@@ -1,5 +1,6 @@
 """What a kernel's CPUs and tasks are doing at one moment."""
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,8 @@ from kpatch_lab.probe.cpus import Registers, read_registers
 from kpatch_lab.probe.early import early_program
 from kpatch_lab.probe.locks import LockWait, awaited_lock
 from kpatch_lab.probe.sources import Location, locate, tree_prefix
+
+ENDING = re.compile(r"v?panic|\w*stop_(this_)?cpu|local_cpu_stop")
 
 _PF_EXITING, _PF_KTHREAD = 0x4, 0x200000
 _TASK_WAKEKILL = 0x100
@@ -133,15 +136,17 @@ class Observer:
         online = set(every)
         with _IfReadable():
             online = set(for_each_online_cpu(self.prog)) or {0}
-        for number in sorted(online & every.keys()):
-            registers, task, ticks, stack = every[number], 0, 0, tuple[Step, ...]()
+        for number, registers in every.items():
+            task, ticks, stack = 0, 0, tuple[Step, ...]()
             with _IfReadable():
                 task = cpu_curr(self.prog, number).value_()
                 ticks = sum(per_cpu(self.prog["kernel_cpustat"], number).cpustat.value_())
             if not registers.in_user_space:
                 with _IfReadable():
                     stack = _steps(self._unwind(registers))
-            cpus[number] = Cpu(registers, task, ticks, stack)
+            # A panic takes the other CPUs offline, but they still show what they were doing.
+            if number in online or any(ENDING.fullmatch(step.function) for step in stack):
+                cpus[number] = Cpu(registers, task, ticks, stack)
         return cpus
 
     def _every_task(self) -> list[int]:

@@ -5,17 +5,19 @@ from contextlib import suppress
 
 import pytest
 
-from kpatch_lab.checks.boot import Boot, read_boot
+from kpatch_lab.checks.autopsy import Autopsy
+from kpatch_lab.checks.boot import Boot, describe_boot_failure, read_boot
+from kpatch_lab.checks.inquest import ExaminedBoot, Inquest
 from kpatch_lab.core.errors import GuestFailure, GuestTimeout, KpatchLabError, LabError
+from kpatch_lab.crash.model import titled
 from kpatch_lab.crash.reports import KernelReport, read_reports
-from kpatch_lab.crash.stops import describe_stop
+from kpatch_lab.crash.stops import Told, describe, describe_stop
 from kpatch_lab.guest.guest import Guest, Health
 from kpatch_lab.guest.snapshot import BootFailed, Snapshot
+from kpatch_lab.report.text import printable
 from kpatch_lab.verdict.observation import Evidence, Failure, Observation, Status
 
 _LONGEST_DETAIL = 6000
-
-Told = tuple[str, str]  # a one-line message and its detail
 
 
 class KernelTrouble(AssertionError):
@@ -23,8 +25,12 @@ class KernelTrouble(AssertionError):
 
 
 class Attempt:
-    def __init__(self) -> None:
+    def __init__(self, name: str, inquest: Inquest) -> None:
         self.console = ""
+        self._name, self._inquest = name, inquest
+        self._autopsy = Autopsy()
+        self._unexamined: GuestFailure | None = None
+        self._has_stopped = False
         self._started = time.monotonic()
         self._guest: Guest | None = None
         self._boot = Boot((), ())
@@ -59,8 +65,9 @@ class Attempt:
                 self.note_exception(failure)
             # A guest that is silent because QEMU is stuck has not hung.
             guest.machine.execute("query-status")
+            self._examine(guest)
         self.console = guest.console
-        self._reports = read_reports(self.console, self._health.taint & ~self._boot_taint)
+        self._reports = read_reports(self.console, self._new_taint)
         if guest.machine.watch.faults:
             self.note_exception(guest.machine.watch.faults[0])
         if known != (self._stop, len(self._reports), self._fault):
@@ -70,20 +77,58 @@ class Attempt:
         try:
             self.audit()
         finally:
+            self._offer_the_guest()
             self._guest = None
+
+    def conclude(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
+        """After a check's setup or body, and before a fixture's teardown changes the guest."""
+        if call.excinfo is None:
+            return
+        if self._unexamined:
+            with suppress(KernelTrouble):
+                self.audit()
+        told_already = isinstance(call.excinfo.value, KernelTrouble)
+        if not told_already and (self._stop or self._autopsy.crashes):
+            told = self._stop[1] if self._stop else self._autopsy.told(None)
+            report.sections.append(("What the kernel did", printable("\n".join(told))))
+        self._offer_the_guest()
+
+    @property
+    def _new_taint(self) -> int:
+        return self._health.taint & ~self._boot_taint
+
+    def _examine(self, guest: Guest) -> None:
+        failure, self._unexamined = self._unexamined, None
+        if failure and self._stop:
+            self._autopsy = self._inquest.hold(guest, failure, self._name, self._new_taint)
+            self._stop = (self._stop[0], self._autopsy.told(failure))
+        elif not self._stop and self._has_new_reports(guest):
+            self._autopsy = self._inquest.hold(guest, None, self._name, self._new_taint)
+
+    def _has_new_reports(self, guest: Guest) -> bool:
+        return len(read_reports(guest.console, self._new_taint)) > len(self._reports)
+
+    def _offer_the_guest(self) -> None:
+        status, _, (message, detail) = self._classify()
+        if self._guest and status is Status.FAILED and not self._has_stopped:
+            self._has_stopped = True
+            self._inquest.stop(self._guest, f"{self._name} fails: {message}\n{detail}")
 
     def note_exception(self, error: BaseException) -> None:
         if isinstance(error, BootFailed):
             self.console = error.console
-            cause, detail = describe_stop(error.failure, error.console)
+            cause, detail = describe_boot_failure(error)
+            self._autopsy = error.autopsy if isinstance(error, ExaminedBoot) else Autopsy()
             self._stop = (Failure.BOOT, (f"it does not boot: {cause}", detail))
         elif isinstance(error, GuestFailure):
+            if self._stop:
+                return
             kind = Failure.HANG if isinstance(error, GuestTimeout) else Failure.CRASH
             console = self._guest.console if self._guest else ""
-            self._stop = self._stop or (kind, describe_stop(error, console))
+            self._stop, self._unexamined = (kind, describe_stop(error, console)), error
         elif isinstance(error, KpatchLabError):
             message, _, detail = str(error).partition("\n")
-            self._fault = self._fault or (message, detail)
+            self._fault = self._fault or (message, detail[-_LONGEST_DETAIL:])
 
     def note_report(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
         error = call.excinfo.value if call.excinfo else None
@@ -96,7 +141,10 @@ class Attempt:
             self._skipped = str(error) if expected is None else f"expected to fail: {expected}"
         elif report.failed:
             said = call.excinfo.exconly(tryshort=True) if call.excinfo else report.longreprtext
-            told = (said.partition("\n")[0].removeprefix("AssertionError: "), report.longreprtext)
+            told = (
+                said.partition("\n")[0].removeprefix("AssertionError: "),
+                report.longreprtext[-_LONGEST_DETAIL:],
+            )
             if call.when == "call":
                 self._body_failure = self._body_failure or told
             else:
@@ -112,9 +160,10 @@ class Attempt:
             failure=failure,
             body_skipped=self._skipped is not None,
             message=_encodable(message[:500]),
-            detail=_encodable(detail[-_LONGEST_DETAIL:]),
+            detail=_encodable(detail),
             evidence=evidence,
             reports=tuple(self._reports),
+            crashes=self._autopsy.crashes,
             boot_reports=self._boot.reports,
             detectors_off=self._health.detectors_off,
             seconds=time.monotonic() - self._started,
@@ -126,12 +175,16 @@ class Attempt:
             return Status.ERROR, None, self._fault
         if self._stop:
             return Status.FAILED, *self._stop
+        # A report that came after the last look has no frames, but counts no less.
+        known = {crash.title for crash in self._autopsy.crashes}
+        late = [titled(it.kind, it.function, it.excerpt) for it in self._reports]
+        crashes = [*self._autopsy.crashes, *(it for it in late if it.title not in known)]
         if self._body_failure:
-            return Status.FAILED, Failure.CHECK, self._body_failure
-        if self._reports:
-            titles = "; ".join(dict.fromkeys(report.title for report in self._reports))
-            excerpts = "\n".join(report.excerpt for report in self._reports[:2])
-            return Status.FAILED, Failure.WARNING, (f"the kernel reported: {titles}", excerpts)
+            message, detail = self._body_failure
+            also = "\n\nAlso, {}\n{}".format(*describe(crashes, None)) if crashes else ""
+            return Status.FAILED, Failure.CHECK, (message, detail + also)
+        if crashes:
+            return Status.FAILED, Failure.WARNING, describe(crashes, None)
         if self._skipped is not None:
             return Status.SKIPPED, None, (self._skipped, "")
         if self._body_passed:

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ import pytest
 
 from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.build.programs import compile_program
+from kpatch_lab.checks.inquest import Inquest
 from kpatch_lab.core.cache import digest
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.core.settings import GuestSettings
@@ -38,6 +39,7 @@ class Bench:
     headers: Path
     settings: GuestSettings
     confined_to: Sequence[Path] | None = None  # the folders that workloads may include files from
+    inquest: Inquest = field(default_factory=Inquest)
 
 
 class CheckSession:
@@ -81,7 +83,8 @@ class CheckSession:
                 launcher.cache, launcher.toolchain, path, flags, bench.headers, bench.confined_to
             )
 
-        snapshot = launcher.snapshot(bench.kernel, guest_settings)
+        with bench.inquest.booting(request.node.nodeid):
+            snapshot = launcher.snapshot(bench.kernel, guest_settings)
         started = time.monotonic()
         with snapshot.restore(guest_settings.timeout) as guest:
             guest.compile_workload = compile_workload
@@ -101,8 +104,8 @@ class CheckSession:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if self.is_check(item):
-            item.stash[ATTEMPT] = Attempt()
             bench = self.bench_for(item)
+            item.stash[ATTEMPT] = Attempt(item.nodeid, bench.inquest)
             if reason := markers.unmet_need(item, bench.kernel, bench.launcher.qemu.accelerator):
                 pytest.skip(reason)
 
@@ -134,6 +137,8 @@ class CheckSession:
         report = yield
         if attempt := item.stash.get(ATTEMPT, None):
             attempt.note_report(report, call)
+            if call.when != "teardown":
+                attempt.conclude(report, call)
             if call.when == "teardown":
                 self.finished(item, attempt)
         return report

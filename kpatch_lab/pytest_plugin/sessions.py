@@ -58,7 +58,7 @@ class LabSession(CheckSession):
         own = [path.parent for path in (*self._files, *self._plan.fixtures)]
         kernel, confined_to = Kernel(target.kernel, arch), own if target.sandboxed else None
         launcher = launcher.tracing(target.trace)
-        return Bench(launcher, kernel, target.headers, target.settings, confined_to)
+        return Bench(launcher, kernel, target.headers, target.settings, confined_to, target.inquest)
 
     def pytest_sessionstart(self) -> None:
         for path in self._plan.fixtures:

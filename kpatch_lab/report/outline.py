@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from kpatch_lab.crash.text import place_text
 from kpatch_lab.report.states import State, check_state, findings_of, rank
 from kpatch_lab.report.summary import architectures, counted, split_message
 from kpatch_lab.verdict.decide import telling_side
@@ -115,9 +116,13 @@ def outcome_text(check: CheckResult) -> str:
 
 def remark(result: Result, check: CheckResult) -> str:
     """Why a check came out as it did, unless the cause says so."""
-    message = telling_side(check)[1].message
+    side = telling_side(check)[1]
+    message = side.message
     in_cause = message in result.cause and check.id in result.cause
-    return "" if in_cause or check.outcome is Outcome.FIXED else message
+    if in_cause or check.outcome is Outcome.FIXED:
+        return ""
+    places = (place_text(crash) for crash in side.crashes if crash.title in message)
+    return ", at ".join(filter(None, (message, next(places, ""))))
 
 
 def catchers(mutant: MutantResult) -> str:

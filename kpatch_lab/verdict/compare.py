@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from math import comb
 
+from kpatch_lab.crash.model import Crash
 from kpatch_lab.crash.reports import new_reports
 from kpatch_lab.verdict.observation import Check, Evidence, Failure, Observation, Status
 from kpatch_lab.verdict.result import CheckResult, Outcome, Side
@@ -53,6 +54,9 @@ def summarise(runs: Runs) -> Side:
         runs, key=lambda run: (worst_first.index(run.status), run.failure is not Failure.BOOT)
     )
     restores = [run.restore_seconds for run in runs if run.restore_seconds is not None]
+    crashes: dict[str, Crash] = {}
+    for crash in (crash for run in (worst, *runs) for crash in run.crashes):
+        crashes.setdefault(crash.title, crash)
     return Side(
         status=worst.status,
         runs=sum(run.status in (Status.PASSED, Status.FAILED) for run in runs),
@@ -63,6 +67,7 @@ def summarise(runs: Runs) -> Side:
         kernel_reports=tuple(dict.fromkeys(found.title for run in runs for found in run.reports)),
         seconds=round(sum(run.seconds for run in runs), 3),
         restore_seconds=max(restores, default=None),
+        crashes=tuple(crashes.values()),
     )
 
 

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from kpatch_lab.core.data import Record
+from kpatch_lab.crash.model import Crash
 from kpatch_lab.crash.reports import KernelReport
 
 
@@ -48,6 +49,7 @@ class Observation(Record):
     detail: str = ""
     evidence: Evidence = Evidence.REAL
     reports: tuple[KernelReport, ...] = ()
+    crashes: tuple[Crash, ...] = ()  # the reports, decoded, and what a post-mortem found
     boot_reports: tuple[KernelReport, ...] = ()
     detectors_off: tuple[str, ...] = ()
     seconds: float = 0

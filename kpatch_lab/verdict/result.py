@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 
 from kpatch_lab.core.data import Record
 from kpatch_lab.core.errors import ExitStatus
+from kpatch_lab.crash.model import Crash
 from kpatch_lab.verdict.observation import Evidence, Failure, Status
 
 
@@ -63,6 +64,7 @@ class Side(Part):
     kernel_reports: tuple[str, ...] = ()
     seconds: float = 0
     restore_seconds: float | None = None
+    crashes: tuple[Crash, ...] = Field(default=(), description="one for each title, causes first")
 
 
 class CheckResult(Part):

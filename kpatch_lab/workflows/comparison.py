@@ -9,6 +9,8 @@ from kpatch_lab.checks.boot import BUILT_IN, Boot, built_in_runs
 from kpatch_lab.checks.cases import mere_summaries
 from kpatch_lab.core import events
 from kpatch_lab.core.errors import SeriesError
+from kpatch_lab.crash.reports import KernelReport, new_reports
+from kpatch_lab.crash.text import crash_detail
 from kpatch_lab.guest.trace import Trace
 from kpatch_lab.source.changes import Blame as LineBlame
 from kpatch_lab.source.changes import ChangedLines
@@ -85,7 +87,8 @@ class Comparison:
         before = base_boot.with_those_of(base_runs)
         after = patched_boot.with_those_of(self.patched_runs)
         guilty = blame.boot_report if blame else lambda _: None
-        self._record.findings += boot_findings(sides.arch, before.reports, after.reports, guilty)
+        told = self._with_frames(patched, after.reports, new_reports(before.reports, after.reports))
+        self._record.findings += boot_findings(sides.arch, before.reports, told, guilty)
         self._record.findings += detector_findings(sides.arch, after.detectors_off)
         if blame and self._record.policy.regression != "off":
             regressed = [
@@ -101,6 +104,14 @@ class Comparison:
                 lambda side: self._run(side, patched, own, own != regressed),
             )
             self._record.findings += under_policy(found, self._record.policy)
+
+    def _with_frames(
+        self, side: Side, reports: Sequence[KernelReport], new: Sequence[KernelReport]
+    ) -> list[KernelReport]:
+        """`reports`, with decoded traces in the excerpts of the `new` ones."""
+        crashes = self.sides.inquest(side).decode(side.kernel, new)
+        texts = dict(zip(new, map(crash_detail, crashes), strict=True))
+        return [it.model_copy(update={"excerpt": texts.get(it, it.excerpt)}) for it in reports]
 
     def _build_each(self) -> list[int]:
         """Returns the patches that do not build. It is fatal if the last is among them."""
@@ -154,7 +165,10 @@ class Comparison:
     def _run_all(
         self, side: Side, headers_of: Side, boot: Boot, trace: Trace | None = None
     ) -> Runs:
-        built_in = {} if self.checks else built_in_runs(boot)
+        built_in: Runs = {}
+        if not self.checks:
+            crashes = self.sides.inquest(side).decode(side.kernel, boot.reports)
+            built_in = built_in_runs(boot, crashes)
         return built_in | self._run(side, headers_of, self.checks, True, trace)
 
     def _run(

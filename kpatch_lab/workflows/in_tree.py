@@ -5,7 +5,7 @@ from functools import cache
 
 from kpatch_lab.build.kunit_suites import defined_suites
 from kpatch_lab.build.selftests import Selftests, build_selftests
-from kpatch_lab.checks import kselftest, kunit_results
+from kpatch_lab.checks import kselftest, kunit_results, terminal
 from kpatch_lab.checks.bench import Bench
 from kpatch_lab.checks.cases import Summary, gather_rounds
 from kpatch_lab.checks.kunit import KUnit, matches
@@ -35,7 +35,9 @@ class InTreeTests:
     def run(self, side: Side, trace: Trace | None) -> Runs:
         sides = self._sides
         logs = sides.out.for_kernel(sides.arch, side.name)
-        bench = Bench(sides.rig.launcher, side.kernel, sides.rig.settings, logs, trace)
+        bench = Bench(
+            sides.rig.launcher, side.kernel, sides.rig.settings, logs, trace, sides.inquest(side)
+        )
         runs = self._run_kunit(side, bench) if self._choice.kunit else {}
         for target in self._choice.kselftest:
             runs |= self._run_target(side, bench, target)
@@ -67,7 +69,8 @@ class InTreeTests:
     def _run_kunit(self, side: Side, bench: Bench) -> Runs:
         globs, repeat, kunit = self._choice.kunit, self._sides.repeat, KUnit(bench)
         runs: Runs = {}
-        with events.stage("check", f"run KUnit on {self._title(side)}") as stage:
+        title = f"run KUnit on {self._title(side)}"
+        with terminal.stage("check", title, bench.inquest.on_failure) as stage:
             self._suites |= kunit.listed.keys()
             suites = [
                 suite
@@ -91,7 +94,8 @@ class InTreeTests:
             return {}
         bench.log("build-kselftest", target, built.contents.log)
         total, done = len(built.contents.programs) * self._sides.repeat, 0
-        with events.stage("check", f"run the {target} selftests on {self._title(side)}") as stage:
+        title = f"run the {target} selftests on {self._title(side)}"
+        with terminal.stage("check", title, bench.inquest.on_failure) as stage:
 
             def count() -> None:
                 nonlocal done

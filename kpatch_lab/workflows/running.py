@@ -1,19 +1,27 @@
 """A guest for `exec`, `shell` and `inspect`."""
 
+import os
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from kpatch_lab.checks import terminal
 from kpatch_lab.checks.boot import boot_failure_text, read_boot
+from kpatch_lab.checks.inquest import Inquest
 from kpatch_lab.core import events
 from kpatch_lab.core.errors import GuestFailure, LabError
-from kpatch_lab.crash.reports import read_reports
-from kpatch_lab.crash.stops import describe_stop
+from kpatch_lab.crash.text import crash_text, place_text
 from kpatch_lab.guest.guest import Guest
 from kpatch_lab.guest.snapshot import BootFailed
 from kpatch_lab.series.model import Series
 from kpatch_lab.workflows.gdb import gdb_stub
+from kpatch_lab.workflows.inquests import inquest_for
 from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.single import choose_kernel
+
+
+class CommandFailed(Exception):
+    """Raised within `running_guest` by a caller that takes its command's status for a failure."""
 
 
 @contextmanager
@@ -21,24 +29,48 @@ def running_guest(
     series: Series, options: Options, side: str, gdb: bool = False
 ) -> Iterator[Guest]:
     """A fresh guest. What its kernel warns of is announced, and a late crash is raised."""
+    if options.on_failure:
+        terminal.require_terminal()
     chosen = choose_kernel(series, options, side)
     rig = chosen.rig
+    dumps = rig.launcher.cache.root / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    inquest = inquest_for(
+        chosen.trees, chosen.source, dumps if rig.keep_dump else None, rig.on_failure
+    )
     try:
-        with events.stage("boot", f"boot {chosen.title}"):
+        with terminal.stage("boot", f"boot {chosen.title}", rig.on_failure), inquest.booting():
             snapshot = rig.launcher.snapshot(chosen.kernel, rig.settings)
     except BootFailed as error:
         raise LabError(f"The kernel does not boot: {boot_failure_text(error)}") from error
-    for report in read_boot(snapshot).reports:
-        events.note(f"At boot, the kernel reported: {report.title}")
+    for crash in inquest.decode(chosen.kernel, read_boot(snapshot).reports):
+        place = place_text(crash)
+        events.note(f"At boot, the kernel reported: {crash.title}{place and f' at {place}'}")
     with ExitStack() as cleanup:
         guest = cleanup.enter_context(snapshot.restore(rig.settings.timeout))
         if gdb and chosen.trees and chosen.source:
             cleanup.enter_context(gdb_stub(guest, chosen.trees.store, chosen.source))
-        try:
+        with _watched(guest, inquest, snapshot.health.taint):
             yield guest
-            guest.settle()
-        except GuestFailure as failure:
-            failure.args = ("\n".join(describe_stop(failure, guest.console)),)
-            raise
-        for report in read_reports(guest.console):
-            events.note(f"The kernel reported: {report.title}\n{report.excerpt}")
+
+
+@contextmanager
+def _watched(guest: Guest, inquest: Inquest, old_taint: int) -> Iterator[None]:
+    failed = None
+    try:
+        try:
+            yield
+        except CommandFailed as error:
+            failed = str(error)
+        taint = guest.settle().taint & ~old_taint
+    except GuestFailure as failure:
+        message, detail = inquest.hold(guest, failure, "guest").told(failure)
+        failure.args = (f"{message}\n{detail}",)
+        if inquest.on_failure:
+            inquest.stop(guest, str(failure))
+            failure.args = (message,)
+        raise
+    crashes = inquest.hold(guest, None, "guest", taint).crashes
+    for crash in crashes:
+        events.note(f"The kernel reported: {crash_text(crash)}")
+    if crashes or failed:
+        inquest.stop(guest, failed or "")

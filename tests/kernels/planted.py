@@ -3,13 +3,14 @@
 import re
 import textwrap
 
-from lab import base_file, built_in, write_patch
+from lab import base_file, built_in, by_name, run, write_patch
 
 FILE = "kernel/ksysfs.c"
 _INCLUDES = 3  # the lines that `built_in` puts first
 CODE = """
 #include <linux/completion.h>
 #include <linux/kthread.h>
+#include <linux/moduleparam.h>
 #include <linux/mutex.h>
 #include <linux/rwsem.h>
 
@@ -165,3 +166,27 @@ def line_of(label, base="6.12"):
     lines = textwrap.dedent(CODE).split("\n")
     (own,) = [at for at, line in enumerate(lines, 1) if line.endswith(f"/* {label} */")]
     return base_file(FILE, base).count("\n") + _INCLUDES + own
+
+
+def patched_sides(folder, bugs, *options, base="6.12", timeout=2):
+    """`run` with a check for each bug: the result, and each bug's patched side."""
+    checks = f"""
+    COMMANDS = { {bug: trigger(bug) for bug in bugs} }
+    HANGS = ("deadlock", "write_twice", "spin", "loop", "wait")
+
+    @pytest.mark.parametrize("bug", COMMANDS)
+    def test_bug(guest, bug):
+        guest.run(COMMANDS[bug], timeout={timeout} if bug in HANGS else None)
+    """
+    status, result = run(
+        folder, write_planted(folder, base), "--base", base, *options, checks=checks
+    )
+    assert status == 1, result["cause"]
+    return result, {bug: by_name(result)[f"test_bug[{bug}]"]["patched"] for bug in bugs}
+
+
+def own_lines(frames):
+    """The lines of the frames that are marked as the patch's."""
+    own = [it for it in frames if (it["patch"], it["changed"]) == (1, "line")]
+    assert {it["file"] for it in own} <= {FILE}
+    return [it["line"] for it in own]

@@ -1,0 +1,206 @@
+"""Planted bugs get their titles and lines, from the console or from a post-mortem."""
+
+import os
+import shutil
+from dataclasses import replace
+
+import pexpect
+import pytest
+from lab import COMMAND, lab
+from planted import BUGS, FILE, line_of, own_lines, patched_sides, trigger, write_planted
+
+from kpatch_lab.checks.autopsy import autopsy, examine
+from kpatch_lab.checks.boot import boot_failure_text
+from kpatch_lab.checks.inquest import Inquest
+from kpatch_lab.core.cache import Cache
+from kpatch_lab.core.errors import GuestFailure
+from kpatch_lab.core.settings import GuestSettings
+from kpatch_lab.crash.reports import read_reports
+from kpatch_lab.guest.snapshot import BootFailed
+from kpatch_lab.probe.attach import attached
+from kpatch_lab.series.reader import read_series
+from kpatch_lab.workflows.options import Options
+from kpatch_lab.workflows.single import choose_kernel
+
+TITLES = {
+    "null": "BUG: kernel NULL pointer dereference in lab_null",
+    "warn": "WARNING in lab_warn",
+    "bug": "kernel BUG in lab_bug",
+    "panic": "panic: planted, number N in lab_panic",
+    "deadlock": "deadlock in lab_lock_both",
+    "spin": "spin with interrupts off in lab_spin",
+}
+
+
+@pytest.fixture(scope="module")
+def patch(tmp_path_factory):
+    return write_planted(tmp_path_factory.mktemp("planted"))
+
+
+@pytest.fixture(scope="module")
+def chosen(patch):
+    return choose_kernel(read_series([str(patch)]), Options(base="6.12"))
+
+
+@pytest.fixture
+def guest(chosen):
+    rig = chosen.rig
+    with rig.launcher.snapshot(chosen.kernel, rig.settings).restore(30) as guest:
+        yield guest
+
+
+@pytest.fixture(scope="module")
+def verdict(tmp_path_factory):
+    return patched_sides(tmp_path_factory.mktemp("run"), TITLES)
+
+
+def failure_of(guest, command, timeout=0.5):
+    """The time starts once the shell runs, which may take long on a busy host."""
+    process = guest.start(f"echo; read go; {command}")
+    process.readline()
+    with pytest.raises(GuestFailure) as caught:
+        process.write("\n", wait=False)
+        process.wait(timeout)
+    return caught.value
+
+
+@pytest.mark.parametrize("bug", TITLES)
+def test_title_line_and_patch(verdict, bug):
+    side = verdict[1][bug]
+    crash = side["crashes"][0]
+
+    assert crash["title"] == TITLES[bug]
+    assert own_lines(crash["frames"])[0] == line_of(bug)
+    assert TITLES[bug] in side["message"]
+    assert f"{FILE}:{line_of(bug)}" in side["detail"]
+    if crash["report"]:
+        assert [it.title for it in read_reports(crash["report"])] == [TITLES[bug]]
+
+
+def test_oops_is_one_crash_with_inlined_frames_and_a_post_mortem(verdict):
+    result, sides = verdict
+    (crash,) = sides["null"]["crashes"]
+
+    assert [(it["function"], it["line"], it["inlined"]) for it in crash["frames"][:2]] == [
+        ("lab_peek", line_of("null"), True),
+        ("lab_null", line_of("null's caller"), False),
+    ]
+    (outside,) = [it for it in crash["frames"] if it["function"] == "vfs_write"]
+    assert (outside["file"], outside["patch"]) == ("fs/read_write.c", None)
+    assert f"{FILE}:{line_of('null')} (inlined)  [patch 1]" in crash["post_mortem"]
+    assert "The log buffer ends with" in crash["post_mortem"]
+    assert f"{FILE}:{line_of('null')} (inlined)  [patch 1]" in result["cause"]
+
+
+def test_deadlock_names_both_locks_and_their_holders(verdict):
+    (crash,) = verdict[1]["deadlock"]["crashes"]
+
+    assert "waits for the mutex lab_b, held by lab_other (pid" in crash["post_mortem"]
+    assert "waits for the mutex lab_a, held by sh (pid" in crash["post_mortem"]
+    assert own_lines(crash["related"][0]["frames"])[0] == line_of("deadlock")
+
+
+@pytest.mark.parametrize(
+    ("command", "where"),
+    [
+        ("sleep 1000", "nanosleep"),
+        ("while :; do :; done", "(pid "),
+        # It is in the kernel nearly all the time.
+        ("dd if=/dev/zero of=/dev/null bs=32M", "dd (pid "),
+    ],
+)
+def test_program_that_goes_on_is_no_crash(guest, command, where):
+    found = autopsy(guest, failure_of(guest, command))
+
+    assert found.crashes == ()
+    assert where in found.post_mortem
+
+
+def test_cheap_form_has_the_title_and_no_frames(guest):
+    (crash,) = examine(guest, failure_of(guest, trigger("write_twice")), decode=False)
+
+    assert (crash.title, crash.frames, crash.post_mortem) == ("deadlock in lab_write_twice", (), "")
+
+
+def test_reset_without_a_report(guest):
+    (crash,) = examine(guest, failure_of(guest, "reboot -f", 30))
+
+    assert crash.title == "reset without a report"
+    assert "sys_reboot" in crash.post_mortem
+
+
+def test_post_mortem_shares_the_guest_with_a_checks_drgn(guest):
+    with attached(guest) as prog:
+        assert prog["lab_forty"] == 40
+        (crash,) = examine(guest, failure_of(guest, trigger("bug"), 30))
+
+    assert "lab_bug" in crash.post_mortem
+
+
+def test_kernel_without_vmlinux_keeps_its_titles(guest, tmp_path):
+    ignore = shutil.ignore_patterns("vmlinux", "include")
+    guest.kernel = replace(
+        guest.kernel, folder=shutil.copytree(guest.kernel.folder, tmp_path / "k", ignore=ignore)
+    )
+    (crash,) = examine(guest, failure_of(guest, trigger("null"), 30))
+
+    assert crash.title == TITLES["null"]
+    assert (crash.frames[0].function, crash.frames[0].file) == ("lab_null", None)
+    assert "without its vmlinux" in crash.post_mortem
+
+
+def test_death_before_vmcoreinfo_has_a_post_mortem(chosen):
+    settings = GuestSettings(cmdline=f"lab_early={BUGS.index('null')}")
+    with pytest.raises(BootFailed) as caught, Inquest().booting():
+        chosen.rig.launcher.snapshot(chosen.kernel, settings)
+    told, _, post_mortem = boot_failure_text(caught.value).partition("Post-mortem")
+
+    assert told.startswith(TITLES["null"])
+    assert f"{FILE}:{line_of('null')}" in post_mortem
+
+
+def test_dump_is_kept_and_opened(patch):
+    done = lab("exec", patch, "--base", "6.12", "--keep-dump", "--", trigger("null"))
+    dump = done.stderr.partition("inspect --dump ")[2].split("\n")[0]
+    try:
+        opened = lab("inspect", "--dump", dump, "-e", "print(prog.crashed_thread().stack_trace())")
+    finally:
+        shutil.rmtree(os.path.dirname(dump))
+
+    assert done.returncode == 125
+    assert f"{FILE}:{line_of('null')} (inlined)  [patch 1]" in done.stderr
+    assert "lab_null" in opened.stdout, opened.stderr
+
+
+def test_run_stops_at_each_failure(patch, tmp_path):
+    (tmp_path / "test_x.py").write_text(
+        "def test_fails(guest):\n    guest.run('echo $((6 * 7)) >/clue')\n    assert False\n"
+        f"def test_crashes(guest):\n    guest.run({trigger('null')!r})\n"
+    )
+    arguments = ["run", patch, "--base", "6.12", "--checks", tmp_path / "test_x.py"]
+    arguments += ["--out", tmp_path / "out", "--on-failure", "shell"]
+    env = {**os.environ, "TERM": "dumb"}
+    env |= {"HOME": str(tmp_path), "KPATCH_LAB_CACHE": str(Cache.open().root)}
+    with pexpect.spawn(COMMAND[0], [*COMMAND[1:], *map(str, arguments)], env=env) as run:
+        run.timeout = 600
+        run.expect("test_fails fails.*Stopped at the failure.*# ")
+        run.sendline("cat /clue; exit")
+        run.expect("42")
+        run.expect("can run no shell.*>>> ")
+        run.sendintr()
+        run.expect("KeyboardInterrupt.*>>> ")
+        run.sendline("[it.name for cpu in (0, 1) for it in cpu_stack(cpu)]")
+        run.expect("'lab_null'.*>>> ")
+        run.sendeof()
+        run.expect("Verdict: fail")
+        run.expect(pexpect.EOF)
+    assert run.exitstatus == 1
+
+
+@pytest.mark.parametrize("command", [["run"], ["exec", "--", "true"]])
+def test_on_failure_needs_a_terminal(patch, command):
+    done = lab(command[0], patch, "--base", "6.12", "--on-failure", "inspect", *command[1:])
+
+    assert done.returncode == 2
+    assert "--on-failure needs a terminal" in done.stderr
+    assert "build" not in done.stderr
