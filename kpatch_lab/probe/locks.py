@@ -91,7 +91,8 @@ def _name(lock: Object) -> str:
     address = lock.value_()
     with suppress(*_UNREADABLE):
         symbol = lock.prog_.symbol(address)
-        return symbol.name + (f"+{address - symbol.address:#x}" * (address != symbol.address))
+        offset = address - symbol.address
+        return f"{symbol.name}+{offset:#x}" if offset else symbol.name
     with suppress(*_UNREADABLE):
         return f"{lock.dep_map.name.string_().decode(errors='replace')} at {address:#x}"
     return f"at {address:#x}"

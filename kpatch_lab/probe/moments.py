@@ -25,7 +25,7 @@ ENDING = re.compile(r"v?panic|\w*stop_(this_)?cpu|local_cpu_stop")
 _PF_EXITING, _PF_KTHREAD = 0x4, 0x200000
 _TASK_WAKEKILL = 0x100
 _MOST_TASKS = 20_000  # a damaged list may have no end
-_MOST_STACKS = 300
+_MOST_SLEEPERS = 300  # of the processes that merely sleep, only so many get a stack
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Observer:
             self._forget()
             cpus = self._cpus()
             running = {cpu.task: cpu.stack for cpu in cpus.values() if cpu.task}
-            tasks, stacks_left = {}, _MOST_STACKS
+            tasks, sleepers = {}, 0
             for address in dict.fromkeys(
                 [*running, *(self._every_task() if only is None else only)]
             ):
@@ -101,8 +101,10 @@ class Observer:
                     tasks[address] = task = self._task(address)
                     if address in running:
                         tasks[address] = replace(task, stack=running[address])
-                    elif stacks_left and (task.state in "RD" or task.is_process or task.pid == 1):
-                        stacks_left -= 1
+                    elif task.state in "RD" or task.pid == 1:
+                        tasks[address] = self._with_stack(task)
+                    elif task.is_process and sleepers < _MOST_SLEEPERS:
+                        sleepers += 1
                         tasks[address] = self._with_stack(task)
         return Moment(cpus, tasks)
 
@@ -183,7 +185,8 @@ class Observer:
 
 def _steps(trace: drgn.StackTrace) -> tuple[Step, ...]:
     """It ends where the kernel's code does."""
-    steps, interrupted = [], False
+    steps: list[Step] = []
+    interrupted = False
     for frame in trace:
         interrupted |= frame.interrupted
         if frame.is_inline:

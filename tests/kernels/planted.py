@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-from lab import base_file, built_in, by_name, run, write_patch
+from lab import appended, base_file, built_in, by_name, diff, run, write_patch
 
 FILE = "kernel/ksysfs.c"
 _INCLUDES = 3  # the lines that `built_in` puts first
@@ -150,11 +150,41 @@ static int __init lab_early_init(void)
 }
 pure_initcall(lab_early_init);
 """
+MODULE = """#include <linux/module.h>
+
+static volatile int lab_set = 1;
+
+static noinline void lab_in_module(void)
+{
+	WARN_ON(lab_set);
+	lab_set = 0;
+}
+
+static int __init lab_module_init(void)
+{
+	lab_in_module();
+	return lab_set;
+}
+
+static void __exit lab_module_exit(void)
+{
+}
+module_init(lab_module_init);
+module_exit(lab_module_exit);
+MODULE_DESCRIPTION("A test");
+MODULE_LICENSE("GPL");
+"""
 BUGS = re.findall(r"lab_(\w+),", re.search(r"lab_bugs\[\]\)\(void\) = \{(.*?)\}", CODE, re.S)[1])
 
 
 def write_planted(folder, base="6.12"):
-    return write_patch(folder / "planted.patch", "plant bugs", built_in(CODE, base))
+    return write_patch(
+        folder / "planted.patch",
+        "plant bugs",
+        built_in(CODE, base),
+        diff("kernel/lab-module.c", "", MODULE),
+        appended("kernel/Makefile", "obj-m += lab-module.o\n", base),
+    )
 
 
 def trigger(bug):

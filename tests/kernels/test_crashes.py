@@ -122,6 +122,17 @@ def test_cheap_form_has_the_title_and_no_frames(guest):
     assert (crash.title, crash.frames, crash.post_mortem) == ("deadlock in lab_write_twice", (), "")
 
 
+def test_module_is_decoded_after_it_has_gone(guest):
+    guest.run("modprobe lab-module && rmmod lab-module", check=True)
+    guest.settle()
+    (crash,) = examine(guest, None)
+
+    assert [(it.function, it.file, it.line) for it in crash.frames[:2]] == [
+        ("lab_in_module", "kernel/lab-module.c", 7),
+        ("lab_module_init", "kernel/lab-module.c", 13),
+    ]
+
+
 def test_reset_without_a_report(guest):
     (crash,) = examine(guest, failure_of(guest, "reboot -f", 30))
 
