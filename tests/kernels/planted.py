@@ -1,7 +1,9 @@
 """One patch with a bug of each kind. The number written to a debugfs file chooses among them."""
 
 import re
+import shutil
 import textwrap
+from dataclasses import replace
 
 from lab import appended, base_file, built_in, by_name, diff, run, write_patch
 
@@ -213,6 +215,13 @@ def patched_sides(folder, bugs, *options, base="6.12", timeout=2):
     )
     assert status == 1, result["cause"]
     return result, {bug: by_name(result)[f"test_bug[{bug}]"]["patched"] for bug in bugs}
+
+
+def hide_vmlinux(guest, folder):
+    """From now on, the guest's kernel is like one that came without debug info."""
+    ignore = shutil.ignore_patterns("vmlinux", "include")
+    copy = shutil.copytree(guest.kernel.folder, folder / "kernel", ignore=ignore)
+    guest.kernel = replace(guest.kernel, folder=copy)
 
 
 def own_lines(frames):

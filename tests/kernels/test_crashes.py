@@ -2,12 +2,20 @@
 
 import os
 import shutil
-from dataclasses import replace
 
 import pexpect
 import pytest
 from lab import COMMAND, lab
-from planted import BUGS, FILE, line_of, own_lines, patched_sides, trigger, write_planted
+from planted import (
+    BUGS,
+    FILE,
+    hide_vmlinux,
+    line_of,
+    own_lines,
+    patched_sides,
+    trigger,
+    write_planted,
+)
 
 from kpatch_lab.checks.autopsy import autopsy, examine
 from kpatch_lab.checks.boot import boot_failure_text
@@ -149,10 +157,7 @@ def test_post_mortem_shares_the_guest_with_a_checks_drgn(guest):
 
 
 def test_kernel_without_vmlinux_keeps_its_titles(guest, tmp_path):
-    ignore = shutil.ignore_patterns("vmlinux", "include")
-    guest.kernel = replace(
-        guest.kernel, folder=shutil.copytree(guest.kernel.folder, tmp_path / "k", ignore=ignore)
-    )
+    hide_vmlinux(guest, tmp_path)
     (crash,) = examine(guest, failure_of(guest, trigger("null"), 30))
 
     assert crash.title == TITLES["null"]

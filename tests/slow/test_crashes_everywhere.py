@@ -1,8 +1,19 @@
 """The planted bugs under the debug profile, on the other architectures, and with long waits."""
 
+from contextlib import ExitStack
+
 import pytest
 from lab import lab
-from planted import BUGS, FILE, line_of, own_lines, patched_sides, trigger, write_planted
+from planted import (
+    BUGS,
+    FILE,
+    hide_vmlinux,
+    line_of,
+    own_lines,
+    patched_sides,
+    trigger,
+    write_planted,
+)
 
 from kpatch_lab.checks.autopsy import examine
 from kpatch_lab.checks.boot import boot_failure_text
@@ -121,6 +132,44 @@ def test_death_before_vmcoreinfo(tmp_path, arch):
 
     post_mortem = boot_failure_text(caught.value).partition("Post-mortem")[2]
     assert f"{FILE}:{line_of('panic', BASES[arch])}" in post_mortem
+
+
+@pytest.mark.parametrize(
+    ("when", "bug", "title"),
+    [
+        ("lab_at_boot", "deadlock", "deadlock in lab_lock_both"),
+        ("lab_early", "spin", "spin with interrupts off in lab_spin"),
+    ],
+)
+def test_boot_that_hangs(tmp_path, when, bug, title):
+    chosen = chosen_for(tmp_path, "x86_64")
+    settings = GuestSettings(cmdline=f"{when}={BUGS.index(bug)}")
+    with ExitStack() as cleanup:
+        guest = chosen.rig.launcher.unbooted(chosen.kernel, settings, cleanup)
+        guest.default_timeout = 6
+        with pytest.raises(GuestTimeout) as caught:
+            guest.boot(["true"])
+        crash = examine(guest, caught.value)[0]
+
+    assert (crash.title, crash.place.line) == (title, line_of(bug))
+
+
+@pytest.mark.parametrize(
+    ("command", "titles"),
+    [
+        (trigger("deadlock"), ["hung task in lab_lock_both"]),
+        (f"taskset 1 sh -c '{trigger('spin')}'", ["spin with interrupts off"]),
+        ("while :; do :; done", []),
+    ],
+)
+def test_hang_without_vmlinux(tmp_path, command, titles):
+    chosen = chosen_for(tmp_path, "x86_64")
+    with chosen.rig.launcher.snapshot(chosen.kernel, GuestSettings()).restore(30) as guest:
+        hide_vmlinux(guest, tmp_path)
+        with pytest.raises(GuestTimeout) as caught:
+            guest.run(command, timeout=1)
+
+        assert [it.title for it in examine(guest, caught.value)][:1] == titles
 
 
 @pytest.mark.parametrize("arch", ["arm64", "s390x"])
