@@ -1,6 +1,6 @@
 """Finds out what went wrong in a guest, while QEMU still has it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -40,6 +40,14 @@ class Autopsy:
     def told(self, failure: GuestFailure | None) -> Told:
         kept = dump_text(self.dump) if self.dump else ""
         return describe(self.crashes, failure, f"{kept}\n{self.post_mortem}".strip())
+
+    def without(self, titles: Collection[str]) -> "Autopsy":
+        """Less the crashes that are another test's. The last one ended the guest, and stays."""
+        crashes = [it for it in self.crashes[:-1] if it.title not in titles] + [*self.crashes[-1:]]
+        if crashes:
+            own = {"post_mortem": self.post_mortem, "dump": self.dump}
+            crashes[0] = crashes[0].model_copy(update=own)
+        return Autopsy(tuple(crashes), self.post_mortem, self.dump)
 
 
 def examine(

@@ -40,10 +40,7 @@ class Inquest(Record):
     def hold(
         self, guest: Guest, failure: GuestFailure | None, name: str, new_taint: int = 0
     ) -> Autopsy:
-        """Dumps are large, so a later one of the same `name` takes the place of the earlier."""
-        file = re.sub(r"[^\w.-]+", "_", name, flags=re.A)[-200:]
-        dump = self.dumps / f"{file}.vmcore" if self.dumps else None
-        found = autopsy(guest, failure, new_taint=new_taint, dump=dump)
+        found = autopsy(guest, failure, new_taint=new_taint, dump=self._free_dump(name))
         crashes = tuple(mark_patches(found.crashes, self.added, self.cuts))
         return replace(found, crashes=crashes, post_mortem=mark_text(found.post_mortem, self.added))
 
@@ -73,3 +70,11 @@ class Inquest(Record):
             raise ExaminedBoot(error, found[-1]) from error
         finally:
             on_failed_boot.reset(token)
+
+    def _free_dump(self, name: str) -> Path | None:
+        """Dumps are large, so of many repeats only the first few get one."""
+        if self.dumps is None:
+            return None
+        file = re.sub(r"[^\w.-]+", "_", name, flags=re.A)[-200:]
+        paths = (self.dumps / f"{file}{suffix}.vmcore" for suffix in ("", ".2", ".3"))
+        return next((path for path in paths if not path.exists()), None)

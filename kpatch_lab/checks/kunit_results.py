@@ -79,7 +79,9 @@ class SuiteResults:
         check_id, last = self._cases.unique(f"{self._id}.{case}"), suite.unfinished()
         for parameter in last.children if last is not suite else ():
             self._add_case(check_id, parameter)
-        own = stopped(check_id, session.stop, session.console, session.autopsy)
+        earlier = (*self._usual, *(report for it in self._cases.seen for report in it.reports))
+        found = session.autopsy and session.autopsy.without({it.title for it in earlier})
+        own = stopped(check_id, session.stop, session.console, found)
         self._cases.add(with_reports(own, self._reports(last)))
 
     def _add_ending(

@@ -18,9 +18,15 @@ from kpatch_lab.probe.moments import Moment, Observer
 _BRIEF = 3  # seconds; no sound kernel keeps interrupts off for so long
 _PATIENCE = 5  # seconds, scaled as timeouts are, for a task to move or to die
 _FEWEST_MOMENTS = 20
-# The stacks of the processes that SIGKILL, bit 8, is pending for.
+_KILL_SUSPECTS = """
+for status in $(grep -l '^State:.[DR]' /proc/[0-9]*/task/*/status); do
+    pid=${status#/proc/}; pid=${pid%%/*}
+    [ $pid = $$ ] || kill -9 $pid
+done
+"""
+# The stacks of the threads that SIGKILL, bit 8, is pending for.
 _UNKILLED = """
-for status in $(grep -l '^ShdPnd:.*[13579bdf]..$' /proc/[0-9]*/status); do
+for status in $(grep -l '^ShdPnd:.*[13579bdf]..$' /proc/[0-9]*/task/*/status); do
     grep -q '^State:.Z' $status || { echo "process"; cat ${status%status}stack; }
 done
 """
@@ -70,10 +76,11 @@ def find_stall_without_drgn(guest: Guest) -> Stall | None:
     if not guest.has_user_space:
         return None
     patience = _PATIENCE * guest.timeout_scale
-    guest.kill_overdue()
+    said = guest.try_script(_KILL_SUSPECTS + _UNKILLED, patience)
     end = time.monotonic() + patience
-    while (said := guest.try_script(_UNKILLED, patience)) and time.monotonic() < end:
+    while said and time.monotonic() < end:
         time.sleep(0.5)
+        said = guest.try_script(_UNKILLED, patience)
     if said == "" or (said is None and any(it.in_user_space for s in seen for it in s.values())):
         return None
     if said:

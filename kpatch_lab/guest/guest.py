@@ -197,9 +197,6 @@ class Guest:
             return ""
         return job.stdout.decode(errors="replace")
 
-    def kill_overdue(self) -> None:
-        _kill_all(self._overdue)
-
     @contextmanager
     def _as_part_of_a_boot(self) -> Iterator[None]:
         try:
@@ -250,7 +247,7 @@ class Guest:
         if not isinstance(command, str):
             command = [str(word) for word in command]
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
-        self.kill_overdue()
+        _kill_all(self._overdue)
         job = self._agent.start(kind, argv, self._limit(timeout or _SETTLE_TIMEOUT), sinks)
         process = _Process(command, job, self._agent, self._watch, self._limit, text)
         process.overdue = self._overdue
