@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from kpatch_lab.core.data import VMIMAGES, read_text
 from kpatch_lab.core.errors import InputError
 
 # Beyond this, modules weigh on the guest's memory, and indexing them there takes too long.
@@ -80,16 +79,8 @@ def index_modules(root: Path, release: str, at_boot: Sequence[str] = ()) -> None
     aliases = (f"alias {alias} {it.name}" for it in modules.values() for alias in it.aliases)
     _write_lines(top / "modules.dep", map(dependencies, modules))
     _write_lines(top / "modules.alias", aliases)
-    _keep_depmod_away(root)
     if early:
         _write_lines(root / "etc/boot-modules", (f"/{paths[it].relative_to(root)}" for it in early))
-
-
-def _keep_depmod_away(root: Path) -> None:
-    """An image's setup that always runs depmod would spend minutes on making the same index."""
-    setup = read_text(VMIMAGES / "images/busybox.rc")
-    if "modules.dep" not in setup:
-        _write_lines(root / "etc/rc", ["depmod() { :; }", setup])
 
 
 def _in_loading_order(modules: Mapping[str, Module], names: Iterable[str]) -> list[str]:

@@ -3,6 +3,7 @@
 The exception is the `debian` fixture, whose kernel is downloaded once and kept.
 """
 
+import email.charset
 import os
 import shutil
 import socket
@@ -17,6 +18,7 @@ from .debian import fetch_packages
 from .support import TOY, Repository
 
 _INHERITED = ("GIT_", "XDG_", "CCACHE_", "KPATCH_LAB_", "FORCE_COLOR")
+_CHARSETS = dict(email.charset.CHARSETS)
 
 
 @pytest.fixture(scope="session")
@@ -46,6 +48,8 @@ def isolated(tmp_path, monkeypatch, closed_port):
     monkeypatch.setenv("KPATCH_LAB_LORE", f"{closed_port}/all")
     monkeypatch.setenv("KPATCH_LAB_NO_KVM", "1")
     monkeypatch.setattr(base, "INSTALLED_SOURCES", tmp_path / "usr-src")
+    # Importing b4 changes how the whole process encodes mail headers.
+    monkeypatch.setattr(email.charset, "CHARSETS", dict(_CHARSETS))
     monkeypatch.chdir(tmp_path)
 
 
