@@ -34,6 +34,8 @@ def locate(prog: drgn.Program, address: int, prefix: str, spans: bool = False) -
     for function, file, line in found:
         own = [line, *lines.get((function, file), ())]
         path = os.path.normpath(file).removeprefix(prefix).rpartition(".build/")[2]
+        if os.path.isabs(path) and "/arch/" in path:  # assemblers miss a distribution's prefix map
+            path = path[path.rindex("/arch/") + 1 :]
         locations.append(Location(function, path, line, (min(own), max(own)) if spans else None))
     return locations
 

@@ -30,7 +30,7 @@ class Attempt:
         self._name, self._inquest = name, inquest
         self._autopsy = Autopsy()
         self._unexamined: GuestFailure | None = None
-        self._has_stopped = False
+        self._handed_over = False
         self._started = time.monotonic()
         self._guest: Guest | None = None
         self._boot = Boot((), ())
@@ -84,7 +84,7 @@ class Attempt:
         """After a check's setup or body, and before a fixture's teardown changes the guest."""
         if call.excinfo is None:
             return
-        if self._unexamined:
+        if self._unexamined or self._inquest.on_failure:
             with suppress(KernelTrouble):
                 self.audit()
         told_already = isinstance(call.excinfo.value, KernelTrouble)
@@ -110,9 +110,10 @@ class Attempt:
 
     def _offer_the_guest(self) -> None:
         status, _, (message, detail) = self._classify()
-        if self._guest and status is Status.FAILED and not self._has_stopped:
-            self._has_stopped = True
-            self._inquest.stop(self._guest, f"{self._name} fails: {message}\n{detail}")
+        if self._guest and status is Status.FAILED and self._inquest.on_failure:
+            # From here on, what happens to the guest is the user's doing.
+            guest, self._guest, self._handed_over = self._guest, None, True
+            self._inquest.stop(guest, f"{self._name} fails: {message}\n{detail}")
 
     def note_exception(self, error: BaseException) -> None:
         if isinstance(error, BootFailed):
@@ -131,6 +132,8 @@ class Attempt:
             self._fault = self._fault or (message, detail[-_LONGEST_DETAIL:])
 
     def note_report(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
+        if self._handed_over:
+            return
         error = call.excinfo.value if call.excinfo else None
         if isinstance(error, KpatchLabError):
             self.note_exception(error)

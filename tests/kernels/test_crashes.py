@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 
 import pexpect
 import pytest
@@ -188,6 +190,17 @@ def test_dump_is_kept_and_opened(patch):
     assert "lab_null" in opened.stdout, opened.stderr
 
 
+def test_pytest_alone_tells_of_the_crash(tmp_path):
+    write_planted(tmp_path)
+    (tmp_path / "series.toml").write_text('base = "6.12"\n')
+    (tmp_path / "test_x.py").write_text(f"def test_x(guest):\n    guest.run({trigger('null')!r})\n")
+    argv = [sys.executable, "-m", "pytest", "--tb=short"]
+    said = subprocess.run(argv, capture_output=True, text=True, cwd=tmp_path).stdout
+
+    assert TITLES["null"] in said
+    assert f"{FILE}:{line_of('null')} (inlined)" in said
+
+
 def test_run_stops_at_each_failure(patch, tmp_path):
     (tmp_path / "test_x.py").write_text(
         "def test_fails(guest):\n    guest.run('echo $((6 * 7)) >/clue')\n    assert False\n"
@@ -200,7 +213,7 @@ def test_run_stops_at_each_failure(patch, tmp_path):
     with pexpect.spawn(COMMAND[0], [*COMMAND[1:], *map(str, arguments)], env=env) as run:
         run.timeout = 600
         run.expect("test_fails fails.*Stopped at the failure.*# ")
-        run.sendline("cat /clue; exit")
+        run.sendline(f"cat /clue; {trigger('warn')}; exit")
         run.expect("42")
         run.expect("can run no shell.*>>> ")
         run.sendintr()
@@ -211,6 +224,7 @@ def test_run_stops_at_each_failure(patch, tmp_path):
         run.expect("Verdict: fail")
         run.expect(pexpect.EOF)
     assert run.exitstatus == 1
+    assert "lab_warn" not in (tmp_path / "out/result.json").read_text().partition('"diff"')[0]
 
 
 @pytest.mark.parametrize("command", [["run"], ["exec", "--", "true"]])
