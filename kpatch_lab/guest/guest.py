@@ -15,6 +15,7 @@ from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.core.errors import GuestCrashed, GuestFailure, GuestTimeout, LabError
 from kpatch_lab.guest.agent import Agent, Frame, Sink
 from kpatch_lab.guest.machine import Machine
+from kpatch_lab.guest.overdue import PatientProcess, kill_all
 from kpatch_lab.guest.process import Command, GuestProcess
 
 _SETTLE_TIMEOUT = 15
@@ -38,29 +39,6 @@ class Health:
     @property
     def detectors_off(self) -> tuple[str, ...]:
         return ("lockdep",) if self.lockdep_off else ()
-
-
-class _Process(GuestProcess):
-    """After a timeout it is killed only as the guest is next used, so a post-mortem finds it."""
-
-    overdue: list[GuestProcess]
-
-    def wait(self, timeout: float | None = None) -> "CompletedProcess[Any]":
-        try:
-            self._wait(lambda: False, timeout, "to end")
-        except GuestTimeout:
-            self.overdue.append(self)
-            raise
-        return super().wait(timeout)
-
-    def _wait(self, ready: Callable[[], bool], timeout: float | None, what: str) -> None:
-        _kill_all(self.overdue)
-        super()._wait(ready, timeout, what)
-
-
-def _kill_all(processes: list[GuestProcess]) -> None:
-    while processes:
-        processes.pop().kill()
 
 
 class Guest:
@@ -247,9 +225,9 @@ class Guest:
         if not isinstance(command, str):
             command = [str(word) for word in command]
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
-        _kill_all(self._overdue)
+        kill_all(self._overdue)
         job = self._agent.start(kind, argv, self._limit(timeout or _SETTLE_TIMEOUT), sinks)
-        process = _Process(command, job, self._agent, self._watch, self._limit, text)
+        process = PatientProcess(command, job, self._agent, self._watch, self._limit, text)
         process.overdue = self._overdue
         return process
 

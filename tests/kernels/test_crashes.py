@@ -211,11 +211,13 @@ def test_run_stops_at_each_failure(patch, tmp_path):
     env = {**os.environ, "TERM": "dumb"}
     env |= {"HOME": str(tmp_path), "KPATCH_LAB_CACHE": str(Cache.open().root)}
     with pexpect.spawn(COMMAND[0], [*COMMAND[1:], *map(str, arguments)], env=env) as run:
-        run.timeout = 600
+        run.timeout = 240
         run.expect("test_fails fails.*Stopped at the failure.*# ")
         run.sendline(f"cat /clue; {trigger('warn')}; exit")
         run.expect("42")
-        run.expect("can run no shell.*>>> ")
+        run.expect(r"can run no shell.*linux import \*.*>>> ")
+        run.sendline("import time; print(111 * 3); [time.sleep(0.1) for _ in range(9000)]")
+        run.expect("333")
         run.sendintr()
         run.expect("KeyboardInterrupt.*>>> ")
         run.sendline("[it.name for cpu in (0, 1) for it in cpu_stack(cpu)]")
