@@ -112,6 +112,13 @@ def test_modules_are_loaded_and_missing_options_named(tmp_path):
         plan_outfit(config, GuestSettings(share=tmp_path))
 
 
+def test_kernel_of_unknown_config_is_tried(tmp_path):
+    outfit = plan_outfit({}, GuestSettings(share=tmp_path))
+
+    assert "load 9pnet_virtio" in [step.purpose for step in outfit.before_saving]
+    assert outfit.unverified == "CONFIG_NET_9P, CONFIG_NET_9P_VIRTIO, CONFIG_9P_FS"
+
+
 @pytest.mark.parametrize(
     ("text", "folder", "writable"),
     [

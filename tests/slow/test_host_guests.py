@@ -4,11 +4,14 @@ import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from lab import ROOT, appended, lab, outcomes, run, write_patch
 
 from kpatch_lab.core import process
+from kpatch_lab.core.errors import LabError
+from kpatch_lab.guest.outfit import Step
 from kpatch_lab.series.reader import read_series
 from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.single import choose_kernel
@@ -153,6 +156,16 @@ def test_guests_of_one_snapshot_run_at_once_and_share_only_their_shares(folder):
         assert list(pool.map(use, "ab")) == [
             ([f"/etc/lab-{name}"], ["a", "b", "given"]) for name in "ab"
         ]
+
+
+def test_crash_while_mounting_is_an_error_and_no_failure_of_the_check(folder):
+    chosen = choose_kernel(read_series([str(SERIES)]), Options(share=(str(folder),)))
+    snapshot = chosen.rig.launcher.snapshot(chosen.kernel, chosen.rig.settings)
+    crash = Step("crash", ("sh", "-c", "echo c >/proc/sysrq-trigger"))
+    doomed = replace(snapshot, outfit=replace(snapshot.outfit, after_restoring=(crash,)))
+
+    with pytest.raises(LabError, match="sysrq triggered crash"), doomed.restore(120):
+        pass
 
 
 @pytest.mark.parametrize("command", ["run", "gate"])
