@@ -8,6 +8,7 @@ from email.utils import parseaddr
 from kpatch_lab.report import outline, summary
 from kpatch_lab.report.escaping import is_message_id, one_line, plain
 from kpatch_lab.report.structs import struct_line
+from kpatch_lab.series.writer import HEADER_CHARSET
 from kpatch_lab.verdict.result import Result, SeriesInfo
 
 _ADDRESS = re.compile(r"[\w.+=-]{1,64}@[\w-]{1,63}(\.[\w-]{1,63}){1,8}", re.A)
@@ -19,7 +20,7 @@ def render(result: Result) -> str:
     # Strangers' text must not be taken for an encoded word, which could hold a line end.
     subject = one_line(_subject(series), 200).replace("=?", r"=\x3f")[:400]
     if not subject.isascii():
-        subject = Header(subject, "utf-8", header_name="Subject").encode()
+        subject = Header(subject, HEADER_CHARSET, header_name="Subject").encode()
     headers = {"Subject": subject}
     addresses = dict.fromkeys(parseaddr(patch.author)[1] for patch in series.patches)
     if authors := [address for address in addresses if _ADDRESS.fullmatch(address)]:

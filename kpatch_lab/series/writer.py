@@ -5,12 +5,17 @@ import email.utils
 import re
 import textwrap
 from dataclasses import dataclass
+from email.charset import QP, Charset
 from email.header import Header
 
 from kpatch_lab import __version__
 from kpatch_lab.series.model import Patch, Trailers
 
 COVER_NAME = "0000-cover-letter.patch"
+
+# By its name alone, it follows a table that any library in the process may change. b4 does.
+HEADER_CHARSET = Charset("utf-8")
+HEADER_CHARSET.header_encoding = QP
 
 _SUBJECT = re.compile(rb"^Subject:[ \t]*\[([^]\n]*)\]", re.M | re.I)
 _COUNTER = re.compile(r"(?<![\d.])\d+/\d+(?![\d.])")
@@ -106,10 +111,10 @@ def _prefix(mail: bytes) -> str:
 def _mail(patch: Patch, numbering: Numbering, body: bytes) -> bytes:
     address = re.sub(r"[\s<>]", "", patch.author_email)
     # formataddr takes no address that is not ASCII.
-    sender = email.utils.formataddr((_one_line(patch.author_name), "@")).removesuffix("@")
+    sender = email.utils.formataddr((_one_line(patch.author_name), "@"), HEADER_CHARSET)
     headers = [
         f"From {'0' * 40} Mon Sep 17 00:00:00 2001",
-        f"From: {sender.removesuffix('<@>')}<{address}>",
+        f"From: {sender.removesuffix('@').removesuffix('<@>')}<{address}>",
         f"Date: {_one_line(patch.date) or email.utils.formatdate(localtime=True)}",
         _subject_header(numbering.prefix(patch.number), _one_line(patch.subject)),
     ]
@@ -127,7 +132,7 @@ def _subject_header(prefix: str, subject: str) -> str:
         line = f"Subject: {prefix} {subject}"
         return "\n ".join(textwrap.wrap(line, 77, break_long_words=False, break_on_hyphens=False))
     start = f"Subject: {prefix}"
-    return f"{start} {Header(subject, 'utf-8', header_name=start).encode()}"
+    return f"{start} {Header(subject, HEADER_CHARSET, header_name=start).encode()}"
 
 
 def _trailer_lines(trailers: Trailers) -> bytes:

@@ -1,5 +1,6 @@
 """`export`, as this revision and as the next."""
 
+import email.charset
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,8 @@ def log(repo, count):
     return repo.git("log", f"-{count}", "--format=%an <%ae> %aD%n%B%T")
 
 
-def test_git_am_gives_the_same_commits_whatever_the_users_settings(repo):
+def test_git_am_gives_the_same_commits_whatever_the_users_settings(repo, monkeypatch):
+    monkeypatch.setitem(email.charset.CHARSETS, "utf-8", (None, None, None))  # as b4 sets it
     write("home/.gitconfig", SPOILING)
     lab("new", "s")
     work = edit()
