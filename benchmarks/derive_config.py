@@ -119,4 +119,4 @@ def main(seeds):
 
 
 if __name__ == "__main__":
-    sys.exit(main([int(it) for it in sys.argv[1:]] or [1, 2]))
+    sys.exit(main([int(it) for it in sys.argv[1:]] or [2]))
