@@ -12,7 +12,7 @@ packages="bc bison bubblewrap ca-certificates ccache cpio flex gcc git gpg gpg-a
 [ "$(uname -m)" = x86_64 ] || packages="$packages gcc-x86-64-linux-gnu libc6-dev-amd64-cross"
 case "${1-}" in --test | --all) packages="$packages chromium public-inbox sparse" ;; esac
 if [ "${1-}" = --all ]; then
-	packages="$packages clang lld llvm qemu-system-arm qemu-system-misc
+	packages="$packages clang linux-perf lld llvm qemu-system-arm qemu-system-misc
 		gcc-s390x-linux-gnu libc6-dev-s390x-cross"
 	[ "$(uname -m)" = aarch64 ] || packages="$packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
 fi

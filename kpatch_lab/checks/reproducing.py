@@ -3,18 +3,20 @@
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from kpatch_lab.checks.autopsy import examine
+from kpatch_lab.checks.inquest import Inquest
 from kpatch_lab.checks.reproducer import Reproducer
 from kpatch_lab.core.errors import GuestFailure, GuestTimeout, LabError
 from kpatch_lab.crash.bug_report import BugReport
-from kpatch_lab.crash.headlines import STALLS
-from kpatch_lab.crash.model import DEADLOCK, ENDLESS_LOOP, SPIN, Crash, titled
+from kpatch_lab.crash.marks import mark_patches
+from kpatch_lab.crash.model import Crash, titled
 from kpatch_lab.crash.reports import read_reports
+from kpatch_lab.crash.text import crash_text
 from kpatch_lab.guest.guest import Guest, Health
 from kpatch_lab.guest.process import GuestProcess
 from kpatch_lab.guest.snapshot import Snapshot
@@ -24,7 +26,6 @@ _PATIENCE = 30  # for the lab's own requests to the guest
 _GLANCE = 0.5
 _KEPT_OUTPUT = 2000
 _CANNOT_START = (126, 127)
-_HANGS = (*STALLS, DEADLOCK, SPIN, ENDLESS_LOOP)
 _SILENT = "the guest stopped answering"
 
 
@@ -39,8 +40,9 @@ class Reproducing:
     report: BugReport | None = None
     wanted: str | None = None  # a run ends once this is reported; without it, at any report
     keep_dump: bool = False
-    at_crash: Callable[[Guest], None] | None = None  # called for the first that is wanted
+    inquest: Inquest = field(default_factory=Inquest)  # it stops at the first that is wanted
     crashes: dict[str, Crash] = field(default_factory=dict)  # the first of each title, decoded
+    _has_stopped: bool = False
     _explained: set[str] = field(default_factory=set)
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _runs: Iterator[int] = field(default_factory=lambda: itertools.count(1))
@@ -75,7 +77,7 @@ class Reproducing:
             if time.monotonic() > deadline:
                 run.failure = GuestTimeout("its time is up", guest.machine.watch.tail)
                 found = self._examine(run, decode=True)
-                if any(crash.kind in _HANGS for crash in found):
+                if any(crash.is_a_hang for crash in found):
                     run.hang = found
                     return
                 run.failure = None
@@ -133,11 +135,12 @@ class Reproducing:
         run.stem.with_suffix(".log").write_text(log, encoding="utf-8")
         if found and not isinstance(run.failure, GuestTimeout):
             found = self._examine(run, decode=True)
+        found = mark_patches(found, self.inquest.added, self.inquest.cuts)
         for crash in found:
             self.crashes.setdefault(crash.title, crash)
-        if titles and self.at_crash and (self.wanted is None or self.wanted in titles):
-            at_crash, self.at_crash = self.at_crash, None
-            at_crash(run.guest)
+        if titles and not self._has_stopped and self.wanted in (None, *titles):
+            self._has_stopped = True
+            self.inquest.stop(run.guest, "\n".join(map(crash_text, found)))
 
 
 @dataclass

@@ -13,12 +13,15 @@ DEADLOCK, SPIN, ENDLESS_LOOP = "deadlock", "spin with interrupts off", "endless 
 NO_ANSWER = "no answer from the guest"
 
 _HANGS = (*STALLS, DEADLOCK, SPIN, ENDLESS_LOOP, NO_ANSWER)
+# KASAN on x86-64, and s390x, have these words for a NULL pointer and for a wild one.
+_ANY_FAULT = "general protection fault|Unable to handle kernel pointer dereference"
 # One bug has several names, by architecture, config, version and how long one waits.
 _FAMILIES = [
     re.compile("|".join(_HANGS)),
+    re.compile(rf"{_ANY_FAULT}|.* NULL pointer dereference|KASAN: null-ptr-deref"),
     re.compile(
-        r"BUG: (kernel NULL pointer dereference|unable to handle .*)|Unable to handle kernel .*"
-        r"|general protection fault|KASAN: (null-ptr-deref|(wild|user)-memory-access)"
+        rf"{_ANY_FAULT}|.*nable to handle (page fault|kernel paging request)"
+        r"|KASAN: (wild|user)-memory-access"
     ),
     re.compile(r"KASAN: (slab-)?use-after-free"),
 ]

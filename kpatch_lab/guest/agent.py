@@ -32,6 +32,7 @@ class Frame(IntEnum):
     RESIZE = 8
     SWITCH_ROOT = 9
     CHDIR = 10
+    RESEED = 11
     HELLO = 64
     STARTED = 65
     STDOUT = 66
@@ -104,6 +105,10 @@ class Agent:
         self._watch.wait(lambda: job.returncode is not None, timeout, f"the guest to enter {path}")
         if job.returncode:
             raise OSError(job.returncode, os.strerror(job.returncode), path)
+
+    def reseed(self) -> None:
+        """Frames are handled in order, so every later job has the new randomness."""
+        self.send(Frame.RESEED, Job(0), os.urandom(32))
 
     def send(self, kind: Frame, job: Job, payload: bytes = b"") -> None:
         self._outgoing.put(_HEADER.pack(kind, job.id, len(payload)) + payload)

@@ -149,6 +149,7 @@ class Guest:
             self.machine.execute("cont")
             limit = self._limit(None)
             self._watch.wait(lambda: self._agent.greeted, limit, "the boot to reach init")
+            self._agent.reseed()  # the kernel logs its first seed, and that belongs to the boot
             done = self.run(setup)
             if done.returncode:
                 cause = f"setting up user space failed with status {done.returncode}: {done.stderr}"

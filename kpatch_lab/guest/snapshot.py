@@ -60,6 +60,7 @@ class Snapshot:
             guest.default_timeout = timeout
             guest.machine.restore(self.folder / "state")
             guest.machine.execute("cont")
+            agent.reseed()
             self.outfit.complete(guest, agent)
             yield guest
 

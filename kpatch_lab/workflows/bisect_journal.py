@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from kpatch_lab.checks.inquest import Inquest
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import write_atomically
 from kpatch_lab.verdict.trials import Trial
@@ -46,7 +47,7 @@ class Journal:
             kernels.append(file_kernel(self._out, rig, step.side, kernel, source.tree))
         trials = self._trials.setdefault(f"{kernel.key} {wanted}", [])
         if more(trials):
-            snapshot = boot_and_file(self._out, rig, step.side, kernel)
+            snapshot = boot_and_file(self._out, rig, step.side, kernel, Inquest())
             run = self.probe.on(snapshot, self.logs(step), wanted)
             sample(
                 run, trials, more, guests_at_once(rig), f"try the {step.side} kernel", self._save

@@ -3,11 +3,13 @@
 import shutil
 
 from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.checks import terminal
 from kpatch_lab.checks.boot import boot_failure_text
-from kpatch_lab.core import events
+from kpatch_lab.checks.inquest import Inquest
 from kpatch_lab.core.cache import file_sha256
 from kpatch_lab.core.errors import SeriesError
 from kpatch_lab.guest.snapshot import BootFailed, Snapshot
+from kpatch_lab.guest.trace import Trace
 from kpatch_lab.verdict.result import KernelInfo
 from kpatch_lab.workflows.output import OutputFolder
 from kpatch_lab.workflows.rig import Rig
@@ -32,12 +34,20 @@ def file_kernel(out: OutputFolder, rig: Rig, side: str, kernel: Kernel, tree: st
     )
 
 
-def boot_and_file(out: OutputFolder, rig: Rig, side: str, kernel: Kernel) -> Snapshot:
+def boot_and_file(
+    out: OutputFolder,
+    rig: Rig,
+    side: str,
+    kernel: Kernel,
+    inquest: Inquest,
+    trace: Trace | None = None,
+) -> Snapshot:
     """Raises SeriesError if it does not boot."""
     log = out.for_kernel(rig.arch.name, side) / "boot.log"
+    title = f"boot the {side} kernel ({rig.arch.name})"
     try:
-        with events.stage("boot", f"boot the {side} kernel ({rig.arch.name})"):
-            snapshot = rig.launcher.snapshot(kernel, rig.settings)
+        with terminal.stage("boot", title, inquest.on_failure), inquest.booting():
+            snapshot = rig.launcher.tracing(trace).snapshot(kernel, rig.settings)
     except BootFailed as error:
         log.write_text(error.console, encoding="utf-8")
         why = f"The {side} kernel does not boot on {rig.arch.name}: {boot_failure_text(error)}"

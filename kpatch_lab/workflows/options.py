@@ -49,7 +49,7 @@ class Options:
     def one_architecture(self, series: Series) -> Arch:
         """The one that was chosen, or else the series' first."""
         if len(set(self.arch)) > 1:
-            raise InputError("This command takes one --arch.")
+            raise InputError("This command boots one kind of guest, so it takes one --arch.")
         return self.architectures(series)[0]
 
     def derives(self, series: Series) -> bool:

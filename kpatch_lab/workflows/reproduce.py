@@ -5,17 +5,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.checks import terminal
 from kpatch_lab.checks.boot import read_boot
+from kpatch_lab.checks.inquest import Inquest
 from kpatch_lab.checks.reproducer import Reproducer
 from kpatch_lab.checks.reproducing import Reproducing
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.errors import InputError, LabError, SeriesError
-from kpatch_lab.crash.marks import mark_patches
 from kpatch_lab.crash.reports import new_reports
-from kpatch_lab.guest.guest import Guest
 from kpatch_lab.series.model import Series
-from kpatch_lab.source.changes import Blame, changed_lines
+from kpatch_lab.source.store import Source
 from kpatch_lab.verdict.investigation import ReproOutcome, ReproResult
 from kpatch_lab.verdict.rates import clean_runs_needed
 from kpatch_lab.verdict.reproduction import judge_fix, judge_reproduction, related_titles
@@ -24,12 +24,13 @@ from kpatch_lab.verdict.trials import Trial, commonest, more_for_a_rate, more_to
 from kpatch_lab.workflows.filing import boot_and_file, file_kernel
 from kpatch_lab.workflows.fixes import kernels_of_a_fix
 from kpatch_lab.workflows.inputs import Inputs, series_to_boot
+from kpatch_lab.workflows.inquests import inquest_for
 from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.output import OutputFolder
 from kpatch_lab.workflows.record import Finished, RunRecord
 from kpatch_lab.workflows.reproducers import Bug
 from kpatch_lab.workflows.rig import Rig
-from kpatch_lab.workflows.sampling import guests_at_once, sample
+from kpatch_lab.workflows.sampling import guests_at_once, sample, sample_in_turn
 from kpatch_lab.workflows.single import choose_kernel
 from kpatch_lab.workflows.trees import Trees
 
@@ -43,18 +44,15 @@ class ReproOptions:
     out: Path | None = None
 
 
-def reproduce(
-    inputs: Inputs,
-    options: Options,
-    choices: ReproOptions,
-    at_crash: Callable[[Guest], None] | None = None,
-) -> Finished:
+def reproduce(inputs: Inputs, options: Options, choices: ReproOptions) -> Finished:
     """`inputs` is the series beneath. Bad input is raised; all else is in the result."""
+    if options.on_failure:
+        terminal.require_terminal()
     out = OutputFolder(Cache.open(), choices.out)
     record = RunRecord("repro", Series(choices.reproducer.name), BaseInfo(declared=options.base))
     bug = Bug.read(choices.reproducer, choices.report)
     with events.subscribed(record.listen):
-        work = _Reproduction(bug, bug.on_its_commit(options), choices, out, record, at_crash)
+        work = _Reproduction(bug, bug.on_its_commit(options), choices, out, record)
         with record.as_findings():
             work.run(inputs)
     return Finished.written(work.result(), record, out)
@@ -67,10 +65,8 @@ class _Reproduction:
     choices: ReproOptions
     out: OutputFolder
     record: RunRecord
-    at_crash: Callable[[Guest], None] | None
     trials: dict[str, list[Trial]] = field(default_factory=dict)
     runners: dict[str, Reproducing] = field(default_factory=dict)
-    marks: dict[str, Blame] = field(default_factory=dict)
     needed: int | None = None
 
     @property
@@ -96,19 +92,19 @@ class _Reproduction:
     def _on_one_kernel(self, series: Series) -> None:
         chosen = choose_kernel(series, self.options)
         if chosen.trees:
-            self._note_trees("base", chosen.trees)
+            self._note_base(chosen.trees)
         rig, kernel = chosen.rig, chosen.kernel
         program = self.bug.program(rig, kernel)
-        self._boot(rig, "base", kernel, chosen.source.tree if chosen.source else "", program)
-        self.runners["base"].at_crash = self.at_crash
+        inquest = inquest_for(chosen.trees, chosen.source, on_failure=rig.on_failure)
+        self._boot(rig, "base", kernel, chosen.source, program, inquest)
         self._sample(rig, "base", lambda trials: max(0, self.choices.repeat - len(trials)))
 
     def _with_fix(self, beneath: Series, fix: Series) -> None:
         rig, kernels = kernels_of_a_fix(beneath, fix, self.options)
         trees, repeat = kernels.trees, self.choices.repeat
-        self._note_trees("patched", trees)
+        self._note_base(trees)
         program = self.bug.program(rig, kernels.base)
-        self._boot(rig, "base", kernels.base, trees.base.tree, program)
+        self._boot(rig, "base", kernels.base, trees.base, program, Inquest())
         self._sample(
             rig,
             "base",
@@ -118,7 +114,8 @@ class _Reproduction:
         counts = tally(base, wanted)
         if wanted is None or not counts.reproduced:
             return
-        self._boot(rig, "patched", kernels.patched, trees.patched.tree, program)
+        inquest = inquest_for(trees, trees.patched, on_failure=rig.on_failure)
+        self._boot(rig, "patched", kernels.patched, trees.patched, program, inquest)
         before, after = (read_boot(it.snapshot).reports for it in self.runners.values())
         if new := new_reports(before, after):
             raise SeriesError("boot", f"With the fix, the kernel reports at boot: {new[0].title}.")
@@ -129,17 +126,25 @@ class _Reproduction:
             related = related_titles(base, trials, wanted)
             return 0 if related else more_to_be_gone(trials, wanted, self.needed or repeat)
 
-        self.runners["patched"].wanted, self.runners["patched"].at_crash = wanted, self.at_crash
+        self.runners["patched"].wanted = wanted
         self._sample(rig, "patched", more)
 
-    def _note_trees(self, side: str, trees: Trees) -> None:
+    def _note_base(self, trees: Trees) -> None:
         self.record.found_base(trees.found, trees.reason, trees.substitute)
-        self.marks[side] = changed_lines(trees.store, trees.beneath, trees.after_each).added
 
-    def _boot(self, rig: Rig, side: str, kernel: Kernel, tree: str, program: Reproducer) -> None:
+    def _boot(
+        self,
+        rig: Rig,
+        side: str,
+        kernel: Kernel,
+        source: Source | None,
+        program: Reproducer,
+        inquest: Inquest,
+    ) -> None:
+        tree = source.tree if source else ""
         self.record.kernels.append(file_kernel(self.out, rig, side, kernel, tree))
         try:
-            snapshot = boot_and_file(self.out, rig, side, kernel)
+            snapshot = boot_and_file(self.out, rig, side, kernel, inquest)
         except SeriesError as error:
             if side == "base":
                 raise LabError(str(error)) from error
@@ -148,18 +153,19 @@ class _Reproduction:
             events.note(f"At boot, the {side} kernel reported: {report.title}")
         logs = self.out.for_kernel(rig.arch.name, side)
         self.runners[side] = self.bug.runner(program, snapshot, rig, self.options, logs)
+        self.runners[side].inquest = inquest
 
     def _sample(self, rig: Rig, side: str, more: Callable[[Sequence[Trial]], int]) -> None:
         runner, trials = self.runners[side], self.trials.setdefault(side, [])
-        at_once = 1 if runner.at_crash else guests_at_once(rig)
-        sample(runner.trial, trials, more, at_once, f"run the reproducer on the {side} kernel")
+        title = f"run the reproducer on the {side} kernel"
+        if runner.inquest.on_failure:
+            sample_in_turn(runner.trial, trials, more, title)
+        else:
+            sample(runner.trial, trials, more, guests_at_once(rig), title)
 
     def result(self) -> ReproResult:
         outcome, cause = self._judge()
-        crashes = {
-            side: tuple(mark_patches(list(runner.crashes.values()), self.marks.get(side, {})))
-            for side, runner in self.runners.items()
-        }
+        crashes = {side: tuple(it.crashes.values()) for side, it in self.runners.items()}
         return ReproResult(
             **self.record.fields(outcome.verdict, cause),
             outcome=outcome,

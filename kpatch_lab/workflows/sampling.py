@@ -52,3 +52,12 @@ def sample(
         finally:
             cancelled.set()
         stage.outcome = f"{len(trials)} runs"
+
+
+def sample_in_turn(
+    run: RunTrial, trials: list[Trial], more: Callable[[Sequence[Trial]], int], title: str
+) -> None:
+    """For runs that may stop at a prompt, which needs the main thread and a still terminal."""
+    events.note(f"{title} ...")
+    while more(trials):
+        trials.append(run(threading.Event()))

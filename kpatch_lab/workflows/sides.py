@@ -1,23 +1,21 @@
 """Builds, boots and checks any one kernel of a run, and files its logs."""
 
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from kpatch_lab.build.failure import BuildFailed
 from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.checks import terminal
-from kpatch_lab.checks.boot import Boot, boot_failure_text, read_boot
+from kpatch_lab.checks.boot import Boot, read_boot
 from kpatch_lab.checks.inquest import Inquest
 from kpatch_lab.checks.plan import Target
 from kpatch_lab.checks.pytest_runner import Suite
-from kpatch_lab.core.cache import file_sha256
 from kpatch_lab.core.errors import KpatchLabError, SeriesError
-from kpatch_lab.guest.snapshot import BootFailed
 from kpatch_lab.guest.trace import Trace
 from kpatch_lab.source.store import Source
 from kpatch_lab.verdict.observation import Check, Runs
 from kpatch_lab.verdict.result import KernelInfo
+from kpatch_lab.workflows.filing import boot_and_file, file_kernel
 from kpatch_lab.workflows.inquests import inquest_for
 from kpatch_lab.workflows.kernels import BaseDoesNotWork, Kernels
 from kpatch_lab.workflows.output import OutputFolder
@@ -56,24 +54,8 @@ class Sides:
             if isinstance(error.__cause__, BuildFailed):
                 self.file_build_log(name, error.__cause__.log)
             raise
-        logs = self.out.for_kernel(self.arch, name)
-        shutil.copyfile(kernel.build_log, logs / "build.log")
-        config = shutil.copyfile(kernel.config_file, logs / "kernel.config")
-        qemu = self.rig.launcher.qemu
         self.used[:] = [it for it in self.used if (it.arch, it.side) != (self.arch, name)]
-        self.used.append(
-            KernelInfo(
-                arch=self.arch,
-                side=name,
-                release=kernel.release,
-                tree=source.tree,
-                config=str(config.relative_to(self.out.path)),
-                config_sha256=file_sha256(config),
-                toolchain=self.rig.toolchain.description,
-                qemu=qemu.version,
-                accelerator=qemu.accelerator.name,
-            )
-        )
+        self.used.append(file_kernel(self.out, self.rig, name, kernel, source.tree))
         return Side(name, source, kernel)
 
     def file_build_log(self, name: str, log: str) -> None:
@@ -90,17 +72,13 @@ class Sides:
         return self._inquests[key]
 
     def boot(self, side: Side, trace: Trace | None = None) -> Boot:
-        log = self.out.for_kernel(self.arch, side.name) / "boot.log"
-        inquest, title = self.inquest(side), f"boot {self.kernels.title(side.name)}"
+        inquest = self.inquest(side)
         try:
-            with terminal.stage("boot", title, inquest.on_failure), inquest.booting():
-                snapshot = self.rig.launcher.tracing(trace).snapshot(side.kernel, self.rig.settings)
-        except BootFailed as error:
-            log.write_text(error.console, encoding="utf-8")
-            why = f"The {side.name} kernel does not boot on {self.arch}: {boot_failure_text(error)}"
-            failure = BaseDoesNotWork(why) if side.name == "base" else SeriesError("boot", why)
-            raise failure from error
-        log.write_text(snapshot.boot_log, encoding="utf-8")
+            snapshot = boot_and_file(self.out, self.rig, side.name, side.kernel, inquest, trace)
+        except SeriesError as error:
+            if side.name == "base":
+                raise BaseDoesNotWork(str(error)) from error.__cause__
+            raise
         return read_boot(snapshot)
 
     def check(

@@ -6,7 +6,7 @@ from functools import partial
 
 from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.build.prebuilt.store import prebuilt_kernel
-from kpatch_lab.build.room import room_for_config, room_for_prebuilt
+from kpatch_lab.build.room import room_for_prebuilt
 from kpatch_lab.checks.boot import boot_failure_text
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import Cache
@@ -34,14 +34,8 @@ class Chosen:
 
 def prepare_kernels(series: Series, options: Options, side: str = "patched") -> tuple[Rig, Kernels]:
     """For the one architecture that was chosen, or else the series' first, with `run`'s config."""
-    if len(set(options.arch)) > 1:
-        raise InputError("This command boots one guest, so it takes one --arch.")
-    cache = Cache.open()
-    arch = options.architectures(series)[0]
+    cache, arch = Cache.open(), options.one_architecture(series)
     rig = prepare_rig(cache, arch, series, options, wants_sandbox(options, [series]))
-    if rig.request.whole:
-        whole, timed = rig.request.whole.options, options.timeout is not None
-        rig = replace(rig, settings=room_for_config(rig.settings, whole, timed))
     trees = prepare_trees(cache, series, options)
     plain = Kernels(rig, trees)
     if not options.derives(series):

@@ -161,6 +161,8 @@ def test_a_memory_helper_is_not_the_culprit():
         ("deadlock", "hung task", "f", True),
         ("deadlock", "hung task", "g", False),
         ("BUG: kernel NULL pointer dereference", "general protection fault", "f", True),
+        ("BUG: kernel NULL pointer dereference", "BUG: unable to handle page fault", "f", False),
+        ("Unable to handle kernel paging request", "BUG: unable to handle page fault", "f", True),
         ("KASAN: slab-use-after-free", "KASAN: use-after-free", "f", True),
         ("KASAN: slab-use-after-free", "KASAN: slab-out-of-bounds", "f", False),
         ("WARNING", "kernel BUG", "f", False),

@@ -76,6 +76,11 @@ def test_modules_load_by_name_and_alias_with_what_they_need(debian, lab):
     assert {"veth", "vsockmon", "vsock"} <= set(loaded)
 
 
+def test_guests_from_one_snapshot_draw_different_numbers(lab):
+    drawn = {lab("exec", "--", "cat /proc/sys/kernel/random/uuid").stdout for _ in range(2)}
+    assert [len(it) for it in drawn] == [37, 37]
+
+
 def test_drgn_reads_the_kernel(lab):
     done = lab("inspect", "-e", "print(find_task(1).comm, prog.stack_trace(1)[0].source()[0])")
     assert done.stdout.split()[-2:] == ['[16])"init"', "kernel/sched/core.c"], done.stderr

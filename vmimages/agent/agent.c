@@ -12,6 +12,7 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <linux/membarrier.h>
+#include <linux/random.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -38,6 +39,7 @@ enum frame_type {
 	RESIZE,		/* rows, columns */
 	SWITCH_ROOT,	/* a mount point; answered by EXITED, with the errno */
 	CHDIR,		/* where later jobs start; answered likewise */
+	RESEED,		/* random bytes; not answered */
 	/* To the host. */
 	HELLO = 64,
 	STARTED,	/* pid */
@@ -356,6 +358,23 @@ static int switch_root(const char *path)
 	return chdir(path) || mount(".", "/", NULL, MS_MOVE, NULL) || chroot(".");
 }
 
+/* Guests that start from one snapshot would all draw the same numbers. */
+static void reseed(const void *seed, size_t len)
+{
+	struct rand_pool_info *info = malloc(sizeof(*info) + len);
+	int fd = open("/dev/urandom", O_WRONLY);
+
+	if (!info)
+		die("malloc");
+	info->entropy_count = 8 * len;
+	info->buf_size = len;
+	memcpy(info->buf, seed, len);
+	ioctl(fd, RNDADDENTROPY, info);
+	ioctl(fd, RNDRESEEDCRNG);
+	close_fd(&fd);
+	free(info);
+}
+
 static void handle_frame(void)
 {
 	uint32_t header[3], type, id, len, *words;
@@ -378,6 +397,8 @@ static void handle_frame(void)
 		int failed = type == CHDIR ? chdir(path) : switch_root(path);
 
 		send_word(EXITED, id, W_EXITCODE(failed ? errno : 0, 0));
+	} else if (type == RESEED) {
+		reseed(words, len);
 	} else if (!job || !job->pid) {
 		/* It has exited, and the host will hear so. */
 	} else if (type == INPUT) {
