@@ -124,7 +124,8 @@ def test_shares_and_network(tmp_path, folder, server, image):
 
 
 def test_share_brings_nothing_else_and_outlasts_a_crash(tmp_path, folder):
-    script = "basename ../*; ls -A .. | wc -l; ls /sys/class/net; echo kept >log; echo c >/proc/sysrq-trigger"
+    script = "basename ../*; ls -A .. | wc -l; ls /sys/class/net; echo kept >log; "
+    script += "echo c >/proc/sysrq-trigger"
     (tmp_path / "private").touch()
     done = lab("exec", SERIES, "--timeout", "600", "--share", ".", "--", script, cwd=folder)
 
