@@ -28,7 +28,7 @@ class ObjectCounter:
         if compiling := COMPILING.match(line):
             self._compiled.add(compiling[1])
             done = len(self._compiled)
-            self._stage.outcome = f"{done} objects"
+            self._stage.outcome = f"{done} object{'s' * (done != 1)}"
             self._stage.progress(done, max(self._expected, done), "objects")
 
 

@@ -54,6 +54,8 @@ def validated(model: type[R], values: object, where: object) -> R:
             key = ".".join(map(str, problem["loc"]))
             if problem["type"] == "extra_forbidden":
                 problems.append(f"unknown key {key}.{suggestion(key, _keys(model))}")
+            elif problem["type"] == "missing":
+                problems.append(f"{key} is missing.")
             else:
                 problems.append(f"{key}: {problem['msg'].removeprefix('Value error, ')}")
         raise InputError("\n".join(f"{where}: {problem}" for problem in problems)) from error

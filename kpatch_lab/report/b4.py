@@ -14,7 +14,7 @@ def render(result: Result) -> str:
         check_state(result, check) is State.WARN for check in result.checks
     )
     if result.verdict is not Verdict.PASS:
-        status, why = "fail", f": {summary.split_message(result.cause)[0]}"
+        status, why = "fail", f": {summary.headline(result.cause)}"
     elif warnings:
         status, why = "warn", f", with {summary.counted(warnings, 'warning')}"
     else:
@@ -25,7 +25,7 @@ def render(result: Result) -> str:
 
 def refusal(message: str, architectures: Sequence[str]) -> str:
     """The answer where there is no result."""
-    line = one_line(f"not tested: {summary.split_message(message)[0]}")
+    line = one_line(f"not tested: {summary.headline(message)}")
     return _answer(architectures, "fail", line, plain(message))
 
 

@@ -40,7 +40,7 @@ def render(result: Result) -> str:
 
 def _verdict(result: Result) -> Element:
     name = f"verdict{summary.qualifications(result)}"
-    message = f"{result.verdict}: {summary.split_message(result.cause)[0]}"
+    message = f"{result.verdict}: {summary.headline(result.cause)}"
     return _case("kpatch_lab", name, State(result.verdict), message, result.cause)
 
 
@@ -48,7 +48,7 @@ def _findings(result: Result) -> Iterator[Element]:
     for it in result.findings:
         owner = f"patch-{it.patch}" if it.patch else "series"
         name = " ".join(filter(None, (it.kind, outline.place(it), it.arch)))
-        message = f"{it.severity}: {summary.split_message(it.message)[0]}"
+        message = f"{it.severity}: {summary.headline(it.message)}"
         yield _case(f"findings.{owner}", name, State(it.severity), message, it.message)
 
 

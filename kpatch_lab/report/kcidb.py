@@ -106,7 +106,7 @@ def _tests(result: Result, architectures: list[str]) -> Iterator[tuple[str, str,
         yield arch, "patched", _test("kpatch_lab.verdict", status, line, result.cause)
     for it in result.findings:
         path, status = f"kpatch_lab.findings.{_word(it.kind)}", _OF_A_STATE[State(it.severity)]
-        test = _test(path, status, summary.split_message(it.message)[0], it.message)
+        test = _test(path, status, summary.headline(it.message), it.message)
         test["misc"] = it.model_dump(include={"severity", "patch", "file", "line"})
         yield it.arch or architectures[0], "patched", test
     for check in result.checks:

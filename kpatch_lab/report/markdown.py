@@ -28,6 +28,7 @@ def _blocks(result: Result) -> Iterator[str]:
         f", {_code(less, None)}" if less else ""
     )
     yield f"Series: {_code(summary.heading(result))}"
+    yield "### Cause" if result.cause else ""
     yield _fenced("\n".join(summary.split_message(result.cause)).strip("\n"))
     yield summary.caveat(result)
     patches = [

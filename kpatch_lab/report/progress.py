@@ -8,6 +8,7 @@ from kpatch_lab.report.escaping import plain
 from kpatch_lab.report.text import duration
 
 _SECONDS_BETWEEN_LINES = 15
+_FEWEST_FOR_A_RATE = 10
 
 
 class PlainProgress:
@@ -50,7 +51,7 @@ class PlainProgress:
         now = time.monotonic()
         since, done_then = self._first_progress.setdefault(event.stage, (now, event.done))
         text = f"{event.done} of {event.expected} {event.unit}"
-        if now - since > 2 and done_then < event.done < event.expected:
+        if now - since > 2 and done_then + _FEWEST_FOR_A_RATE <= event.done < event.expected:
             left = (event.expected - event.done) * (now - since) / (event.done - done_then)
             text += f", about {duration(left)} left"
         return text

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 
-from kpatch_lab.report.summary import split_message
+from kpatch_lab.report.summary import headline
 from kpatch_lab.verdict.decide import check_verdict
 from kpatch_lab.verdict.result import (
     CheckResult,
@@ -17,7 +17,7 @@ from kpatch_lab.verdict.result import (
     Verdict,
 )
 
-_MENDED = re.compile(r"; patch (\d{1,9}) mends it:$")
+_MENDED = re.compile(r"; patch (\d{1,9}) mends it$")
 
 
 class State(StrEnum):
@@ -65,7 +65,7 @@ def patch_states(result: Result) -> list[PatchState]:
     states = []
     for patch in result.series.patches:
         own = findings_of(result, patch.number)
-        said = [(State(it.severity), split_message(it.message)[0]) for it in own]
+        said = [(State(it.severity), headline(it.message)) for it in own]
         said += shared
         if (broken := _broken_beneath(result, patch.number)) is not None:
             said.append((State.INCONCLUSIVE, f"It was not judged: patch {broken} does not build."))
@@ -76,14 +76,14 @@ def patch_states(result: Result) -> list[PatchState]:
 
 def _of_the_series(result: Result) -> list[tuple[State, str]]:
     """What holds for every patch."""
-    cause = split_message(result.cause)[0]
+    cause = headline(result.cause)
     if result.verdict is Verdict.INCONCLUSIVE:
         return [(State.INCONCLUSIVE, cause)]
     if result.verdict is Verdict.FAIL and not _failure_is_traced(result):
         return [
             (State.FAIL, f"The series fails, and not all of that is traced to a patch. {cause}")
         ]
-    said = [(State(it.severity), split_message(it.message)[0]) for it in findings_of(result, None)]
+    said = [(State(it.severity), headline(it.message)) for it in findings_of(result, None)]
     if result.verdict is Verdict.FAIL and not _was_judged(result):
         said.append((State.INCONCLUSIVE, f"It was not judged in full. {cause}"))
     return said
@@ -121,7 +121,7 @@ def _broken_beneath(result: Result, number: int) -> int | None:
     """A break is charged once, though the patches up to its mending do not build either."""
     for finding in result.findings:
         if finding.kind == "build" and finding.patch is not None and finding.patch < number:
-            mended = _MENDED.search(split_message(finding.message)[0])
+            mended = _MENDED.search(headline(finding.message))
             if not mended or number < int(mended[1]):
                 return finding.patch
     return None

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from kpatch_lab.verdict.result import Result
+from kpatch_lab.verdict.result import Result, Severity
 
 _DIAGNOSTIC = re.compile(r"\S+:\d+: (?:warning|error): (.+)")
 
@@ -20,7 +20,11 @@ def verdict_line(result: Result) -> str:
 
 def tally(result: Result) -> str:
     counts = Counter(check.outcome for check in result.checks)
-    return f" ({', '.join(f'{n} {outcome}' for outcome, n in counts.items())})" if counts else ""
+    checks = ", ".join(f"{n} {outcome}" for outcome, n in counts.items())
+    # The checks alone may read like a pass.
+    against = sum(it.severity is not Severity.WARN for it in result.findings)
+    said = f"{checks}; {counted(against, 'finding')} against it" if against else checks
+    return f" ({said})" if counts else ""
 
 
 def qualifications(result: Result) -> str:
@@ -58,6 +62,11 @@ def split_message(message: str) -> tuple[str, str]:
     first, *rest = message.strip("\n").split("\n")
     new = [it for it in rest if not ((said := _DIAGNOSTIC.match(it)) and said[1] in first)]
     return first, "\n".join(new).strip("\n")
+
+
+def headline(message: str) -> str:
+    """Its first line, to stand without the rest."""
+    return split_message(message)[0].removesuffix(":")
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

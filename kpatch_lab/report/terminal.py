@@ -34,7 +34,7 @@ def render(result: Result, folder: Path | None) -> Text:
         list(_remarks(result, checks)),
         *(list(_findings(result, group)) for group in outline.finding_groups(result)),
         list(_structs(result)),
-        [Text(plain(cause))] if cause else [],
+        [_line("Cause", "bold"), Text(plain(cause))] if cause else [],
         [verdict, *([Text(plain(f"Logs, configs and result.json: {folder}"))] if folder else [])],
     ]
     return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)

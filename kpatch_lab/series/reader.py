@@ -97,7 +97,7 @@ def _refuse_unfit(posting: Posting) -> None:
             f"The series is incomplete: of {posting.total} patches, it lacks number "
             f"{spans(posting.missing)}. "
             f'(It is v{posting.version} of "{posting.title}"; `kpatch-lab show` lists the rest, '
-            "and --revision takes another.)"
+            "and --revision takes another. To take one patch alone, make its subject [PATCH].)"
         )
     for number, mail in sorted(posting.mails.items()):
         if damage := mail.text.damage:

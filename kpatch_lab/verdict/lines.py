@@ -13,6 +13,7 @@ Marks = dict[str, dict[int, bool]]  # for each file and line; a line that is no 
 
 # These folders hold C code that is no part of the kernel.
 _KERNEL_CODE = re.compile(r"(?!(tools|scripts|Documentation|usr)/).*\.(c|h|S|rs)")
+_ADVICE = "If any config compiles it, enable that with --config or --arch."
 
 
 def is_kernel_code(path: str) -> bool:
@@ -71,7 +72,7 @@ def not_compiled_findings(changed: ChangedLines, reach: Reach) -> list[Finding]:
             patch=patch,
             file=path,
             line=line,
-            message=text + (" Enable it with --config or --arch." if nothing else ""),
+            message=f"{text} {_ADVICE}" if nothing else text,
         )
         for path, line, patch, text in missed
     ]

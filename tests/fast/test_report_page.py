@@ -68,7 +68,9 @@ def rows(page, selector):
 def test_the_page_has_the_verdict_first_and_then_the_tables(opened):
     write("out/x86_64/patched/boot.log", "Booting.\r\n")
     page = opened(html.render(FAILED, Path("out")))
-    expect(page.locator("#verdict")).to_contain_text("fail (1 fixed, 50 held), under a policy")
+    expect(page.locator("#verdict")).to_contain_text(
+        "fail (1 fixed, 50 held; 1 finding against it), under"
+    )
     expect(page.locator("#cause")).to_have_text("It warns.")
     expect(page.locator("#cause")).to_be_in_viewport()
 

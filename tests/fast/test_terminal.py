@@ -31,7 +31,7 @@ def test_the_table_is_followed_by_the_cause_and_the_verdict():
         "check base patched x86_64",
         "test_x passed 5/5 failed 4/5 regressed (modelled)",
     ]
-    assert lines[-3:-1] == ["It broke.", "Verdict: fail (1 regressed)"]
+    assert lines[-4:-1] == ["Cause", "It broke.", "Verdict: fail (1 regressed)"]
 
 
 def test_escape_sequences_and_markup_stay_text():
