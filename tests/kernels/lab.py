@@ -53,6 +53,10 @@ def charges(result, *kinds):
     ]
 
 
+def messages(result, kind):
+    return [it["message"] for it in result["findings"] if it["kind"] == kind]
+
+
 def series_of_edits(folder, *patches):
     """A patch file for each list of (file, old text, new text). No old text means to append."""
     files = {}
