@@ -24,6 +24,7 @@ from kpatch_lab.verdict.trials import Trial
 
 _PATIENCE = 30  # for the lab's own requests to the guest
 _GLANCE = 0.5
+_AFTERMATH = 2  # seconds for the timers and work items that a reproducer has left behind
 _KEPT_OUTPUT = 2000
 _CANNOT_START = (126, 127)
 _SILENT = "the guest stopped answering"
@@ -62,10 +63,17 @@ class Reproducing:
             if run.failure and not titles:
                 titles = (_SILENT,)
             if run.status in _CANNOT_START and not titles:
-                raise LabError(_did_not_start(run.status, run.output))
+                raise LabError(_did_not_start(self.reproducer, run))
             self._explain(run, found, titles)
             whole = not (run.failure or run.health.lockdep_off)
-            return Trial(titles=titles, whole=whole, status=run.status)
+            last_line = run.output.decode(errors="replace").strip().rpartition("\n")[2]
+            return Trial(
+                titles=titles,
+                whole=whole,
+                status=run.status,
+                stopped=run.stopped,
+                said=last_line[:200],
+            )
 
     def _watch(self, run: "_Run", cancelled: threading.Event) -> None:
         """Until it ends, its time is up, or the kernel has reported what is wanted."""
@@ -80,7 +88,7 @@ class Reproducing:
                 if any(crash.is_a_hang for crash in found):
                     run.hang = found
                     return
-                run.failure = None
+                run.failure, run.stopped = None, True
                 break
             with suppress(GuestTimeout):
                 guest.machine.watch.wait(lambda: process.returncode is not None, _GLANCE, "")
@@ -90,6 +98,8 @@ class Reproducing:
             process.kill()
             with suppress(GuestTimeout):  # many bugs show only when a process ends
                 process.wait(_GLANCE)
+        with suppress(GuestTimeout):
+            guest.machine.watch.wait(lambda: self._has_shown(guest), _AFTERMATH, "")
         run.health = guest.settle()
 
     def _start(self, run: "_Run") -> GuestProcess:
@@ -149,13 +159,17 @@ class _Run:
     stem: Path  # of its files
     health: Health
     status: int | None = None
+    stopped: bool = False
     output: bytes = b""
     failure: GuestFailure | None = None
     hang: list[Crash] = field(default_factory=list)
 
 
-def _did_not_start(status: int | None, output: bytes) -> str:
-    said = output.decode(errors="replace").strip()
+def _did_not_start(reproducer: Reproducer, run: _Run) -> str:
+    status, said = run.status, run.output.decode(errors="replace").strip()
+    first_line = reproducer.files[reproducer.argv[-1]].partition(b"\n")[0]
+    if first_line.startswith(b"#!"):
+        said += f"\nIts first line asks for {first_line[2:].decode(errors='replace').strip()}."
     return (
         f"The reproducer ended with status {status}: it, or a program that it calls, cannot run in "
         f"this guest. `--image host` or `--image debian` has more programs.\n{said}"

@@ -13,7 +13,7 @@ from kpatch_lab.crash.stalls import Stall
 from kpatch_lab.crash.traces import read_traces
 from kpatch_lab.guest.guest import Guest
 from kpatch_lab.probe.cpus import read_registers
-from kpatch_lab.probe.moments import Moment, Observer
+from kpatch_lab.probe.moments import Moment, Observer, Task
 
 _BRIEF = 3  # seconds; no sound kernel keeps interrupts off for so long
 _PATIENCE = 5  # seconds, scaled as timeouts are, for a task to move or to die
@@ -48,9 +48,13 @@ def find_stall(guest: Guest, observer: Observer, first: Moment) -> Stall | None:
     if stall := _plain_stall(moments):
         return stall
     patience = _PATIENCE * guest.timeout_scale
-    # A process that is busy with system calls looks stuck too. Only a stuck one outlasts SIGKILL.
-    pids = [str(it.pid) for it in stalls.suspects(moments) if it.is_process and it.pid != 1]
-    script = f"kill -9 {' '.join(pids)}" if pids else ":"
+    # A process that is busy with system calls looks stuck too. SIGSTOP holds it as soon as one
+    # returns, whereas SIGKILL would also end a loop that gives way to fatal signals alone.
+    processes = [it for it in stalls.suspects(moments) if it.is_process and it.pid != 1]
+    busy = [
+        it for it in processes if it.state == "R" or it.sleeps != first.tasks[it.address].sleeps
+    ]
+    script = f"{_kill('STOP', busy)}; {_kill('KILL', [it for it in processes if it not in busy])}"
     started = time.monotonic()
     answers = guest.has_user_space and guest.try_script(script, patience) is not None
     left = patience - (0 if answers else time.monotonic() - started)
@@ -59,11 +63,13 @@ def find_stall(guest: Guest, observer: Observer, first: Moment) -> Stall | None:
         late = moments[len(moments) // 2 :]  # it may have got stuck only just now
         if stall := _plain_stall(late) or stalls.lasting_stall(late, stuck):
             return stall
+    if answers and busy:
+        guest.try_script(_kill("KILL", busy), patience)
     if answers or not guest.has_user_space:
         return None
     # Real-time processes may starve the agent.
-    busy = any(cpu.registers.in_user_space for it in moments for cpu in it.cpus.values())
-    return None if busy else Stall(NO_ANSWER, "", ())
+    starved = any(cpu.registers.in_user_space for it in moments for cpu in it.cpus.values())
+    return None if starved else Stall(NO_ANSWER, "", ())
 
 
 def find_stall_without_drgn(guest: Guest) -> Stall | None:
@@ -95,6 +101,10 @@ def find_stall_without_drgn(guest: Guest) -> Stall | None:
         if all(it.interrupts_off and not it.halted for it in own) and guest.arch != "arm64":
             return Stall(SPIN, "", ())
     return Stall(HUNG_TASK if said else NO_ANSWER, "", ())
+
+
+def _kill(signal: str, processes: list[Task]) -> str:
+    return f"kill -{signal} {' '.join(str(it.pid) for it in processes)}" if processes else ":"
 
 
 def _plain_stall(moments: stalls.Moments) -> Stall | None:

@@ -82,7 +82,7 @@ def suspects(moments: Moments) -> list[Task]:
 
 
 def lasting_stall(moments: Moments, stuck: Sequence[Task]) -> Stall | None:
-    """What holds up `stuck`, which are suspects that time and SIGKILL have not cured."""
+    """What holds up `stuck`, which are suspects that time and signals have not cured."""
     spins, sleepers = [], []
     tasks = {task.address: task for task in stuck}
     for task in stuck:

@@ -74,12 +74,11 @@ def _vmcoreinfo(dump: Path) -> bytes | None:
             segments = list(ELFFile(file).iter_segments())
         except ELFError:
             return None  # drgn knows other formats
+        loaded = [it for it in segments if it["p_type"] == "PT_LOAD" and it["p_filesz"]]
+        if any(it["p_offset"] + it["p_filesz"] > dump.stat().st_size for it in loaded):
+            raise ValueError("it is cut short")
         if any(it["p_type"] == "PT_NOTE" and b"VMCOREINFO" in it.data() for it in segments):
             return None
-        memory = [
-            range(it["p_offset"], it["p_offset"] + it["p_filesz"])
-            for it in segments
-            if it["p_type"] == "PT_LOAD"
-        ]
+        memory = [range(it["p_offset"], it["p_offset"] + it["p_filesz"]) for it in loaded]
         with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
             return find_vmcoreinfo(lambda at, size: data[at : at + size], memory)

@@ -84,6 +84,10 @@ def _counts(side: str, counts: Tally) -> Iterator[str]:
     for status, count in counts.statuses.items():
         if status not in ("0", "none"):
             yield f"  the reproducer ended with status {status} in {count}"
+    if counts.stopped:
+        yield f"  the reproducer was stopped at its timeout in {counts.stopped}"
+    if counts.said:
+        yield f"  its output ends with: {one_line(counts.said)}"
 
 
 def _suspect(suspect: Suspect) -> str:

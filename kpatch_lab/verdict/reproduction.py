@@ -21,7 +21,7 @@ def judge_reproduction(base: Sequence[Trial], wanted: str | None) -> Judgement:
             "Lockdep is off after the boot, so a report may be missed.",
         )
     return ReproOutcome.NOT_REPRODUCED, (
-        f"Nothing went wrong in {counts.runs} runs. A rate of up to {counts.interval[1]:.0%} "
+        f"The kernel reported nothing. A rate of up to {counts.interval[1]:.0%} "
         "could still hide; --repeat and --timeout look harder."
     )
 
@@ -50,6 +50,17 @@ def judge_fix(
         return ReproOutcome.INCONCLUSIVE, (
             f"It takes {needed} clean runs, and only {after.clean} of {after.runs} were. "
             f"The others were spoilt by {other}."
+        )
+    if after.stopped and before.clean and not before.stopped:
+        return ReproOutcome.INCONCLUSIVE, (
+            f"With the fix the reproducer had to be stopped in {after.stopped} of {after.runs} "
+            "runs, and on the base in none. The fix may block it; if not, raise --timeout."
+        )
+    # A sound fix may well refuse what the reproducer asks, so this cannot decide.
+    if "0" not in after.statuses and not before.stopped:
+        return ReproOutcome.FIXED, (
+            "With the fix the reproducer never ends with status 0. "
+            "Make sure that it still reaches the code."
         )
     return ReproOutcome.FIXED, ""
 

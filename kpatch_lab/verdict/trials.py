@@ -19,6 +19,8 @@ class Trial(Record):
     titles: tuple[str, ...] = ()  # of what went wrong, the first cause first
     whole: bool = True  # nothing kept it from showing a failure that it could have shown
     status: int | None = 0  # None if it did not end by itself
+    stopped: bool = False  # at its timeout, on a kernel that seemed sound
+    said: str = ""  # the last line of its output
 
 
 class Tally(Part):
@@ -29,6 +31,8 @@ class Tally(Part):
     interval: tuple[float, float]
     different: dict[str, int]
     statuses: dict[str, int]
+    stopped: int
+    said: str  # in the last run that lacked the crash and had any output
 
 
 def tally(trials: Sequence[Trial], wanted: str | None) -> Tally:
@@ -44,6 +48,8 @@ def tally(trials: Sequence[Trial], wanted: str | None) -> Tally:
         interval=(round(low, 4), round(high, 4)),
         different=dict(Counter(others).most_common()),
         statuses=dict(Counter(statuses).most_common()),
+        stopped=sum(it.stopped for it in trials),
+        said=next((it.said for it in trials[::-1] if it.said and wanted not in it.titles), ""),
     )
 
 

@@ -93,6 +93,12 @@ class Index(Record):
     host_options: tuple[str, ...] = ()  # those that were given, and that a bundle cannot carry
     versions: dict[str, str]
 
+    def members(self) -> list[str]:
+        """The files that it names."""
+        options = self.options
+        diffs = (patch.diff for part in (*self.series, *self.second) for patch in part.patches)
+        return list(filter(None, (*diffs, options.base_config, options.reproducer, options.report)))
+
 
 def write_archive(path: Path, index: Index, files: Mapping[str, bytes]) -> None:
     listed = index.model_dump_json(indent=2, by_alias=True, exclude_unset=True)
@@ -139,4 +145,7 @@ def unpack_archive(path: Path, into: Path) -> Index:
     found = values.get("format") if isinstance(values, dict) else None
     if found != FORMAT:
         raise InputError(f"{path} has format {found!r}, and this release reads {FORMAT}.")
-    return validated(Index, values, f"{path}: {INDEX}")
+    index = validated(Index, values, f"{path}: {INDEX}")
+    if lost := [name for name in index.members() if not (into / name).exists()]:
+        raise InputError(f"{path} is no sound bundle: it lacks {lost[0]}.")
+    return index

@@ -10,8 +10,9 @@ import pytest
 from click.testing import CliRunner
 
 from kpatch_lab.cli import main
+from kpatch_lab.core.errors import InputError
 from kpatch_lab.workflows.bundle_files import files_of_checks
-from kpatch_lab.workflows.bundle_format import unpack_archive
+from kpatch_lab.workflows.bundle_format import Index, unpack_archive
 
 from .support import FORMATS, mail, write
 
@@ -69,7 +70,11 @@ def test_a_replay_says_what_differs_and_that_it_disagrees(recorded, repo):
 
 def test_a_bundle_of_format_1_loads_whole(tmp_path):
     stored = (FORMATS / "bundle-1.json").read_bytes()
-    index = unpack_archive(archive(("bundle.json", stored)), tmp_path / "in")
+    files = [(name, b"") for name in Index.model_validate_json(stored).members()]
+    with pytest.raises(InputError, match="it lacks report/mail"):
+        unpack_archive(archive(("bundle.json", stored), *files[:-1]), tmp_path / "in")
+
+    index = unpack_archive(archive(("bundle.json", stored), *files), tmp_path / "in")
     assert index.model_dump(mode="json", by_alias=True, exclude_unset=True) == json.loads(stored)
 
 

@@ -10,6 +10,7 @@ from kpatch_lab.verdict.trials import Trial, is_present, more_for_a_rate, more_t
 
 HIT, CLEAN = Trial(titles=("bug",), whole=False), Trial()
 OTHER, WARNS = Trial(titles=("other",), whole=False), Trial(titles=("warning",))
+STOPPED = Trial(status=None, stopped=True)
 
 
 @pytest.mark.parametrize(
@@ -66,6 +67,8 @@ def test_a_different_crash_is_no_reproduction():
     [
         ([HIT], [CLEAN] * 3, 3, "fixed"),
         ([HIT, WARNS], [WARNS] * 3, 3, "fixed"),
+        ([HIT, STOPPED], [STOPPED] * 3, 3, "fixed"),
+        ([HIT, CLEAN], [CLEAN, CLEAN, STOPPED], 3, "inconclusive"),
         ([HIT], [CLEAN] * 2, 3, "inconclusive"),
         ([HIT], [CLEAN] * 3, None, "inconclusive"),
         ([CLEAN], [CLEAN] * 3, 3, "inconclusive"),
@@ -78,3 +81,10 @@ def test_a_different_crash_is_no_reproduction():
 )
 def test_when_a_fix_counts(base, patched, needed, outcome):
     assert judge_fix(base, patched, "bug", needed)[0] == outcome
+
+
+def test_a_fix_under_which_the_reproducer_always_fails_comes_with_a_caution():
+    refused = Trial(status=1, said="open: No such file")
+    assert judge_fix([HIT], [CLEAN, refused], "bug", 2) == ("fixed", "")
+    assert "never ends with status 0" in judge_fix([HIT], [refused] * 2, "bug", 2)[1]
+    assert tally([refused, CLEAN], "bug").said == "open: No such file"

@@ -182,12 +182,15 @@ def test_dump_is_kept_and_opened(patch):
     dump = done.stderr.partition("inspect --dump ")[2].split("\n")[0]
     try:
         opened = lab("inspect", "--dump", dump, "-e", "print(prog.crashed_thread().stack_trace())")
+        os.truncate(dump, 1 << 20)
+        cut = lab("inspect", "--dump", dump, "-e", "pass")
     finally:
         shutil.rmtree(os.path.dirname(dump))
 
     assert done.returncode == 125
     assert f"{FILE}:{line_of('null')} (inlined)  [patch 1]" in done.stderr
     assert "lab_null" in opened.stdout, opened.stderr
+    assert (cut.returncode, "cut short" in cut.stderr) == (2, True)
 
 
 def test_pytest_alone_tells_of_the_crash(tmp_path):

@@ -67,6 +67,29 @@ def test_a_fix_is_confirmed(tmp_path, series, script):
     assert result["tallies"]["patched"]["clean"] == result["clean_runs_needed"] == 4
 
 
+def test_fixes_that_put_the_crash_off_or_loop_instead_are_not(tmp_path, series, script):
+    late = """
+static void lab_late(struct work_struct *work) { *(volatile int *)0 = 1; }
+static DECLARE_DELAYED_WORK(lab_work, lab_late);
+"""
+    evasion = """
+	while (current->comm[0] == 'h' && !fatal_signal_pending(current))
+		cond_resched();
+	schedule_delayed_work(&lab_work, HZ);
+"""
+    buggy, anchor = base_file(SYSFS).replace(FSCAPS, OOPS + FSCAPS), "#define KERNEL_ATTR_RO"
+    top = f"#include <linux/sched/signal.h>\n{late}{anchor}"
+    evading = buggy.replace(OOPS, evasion).replace(anchor, top)
+    fix = write_patch(tmp_path / "fix.patch", "fix", make_diff(SYSFS, buggy, evading))
+
+    for program, title in {"cat": "dereference in lab_late", "head": " in fscaps_show"}.items():
+        script.write_text(f"exec {program} /sys/kernel/fscaps\n")
+        given = ("--series", series, "--fix", fix, "--repeat", 1, "--timeout", 2)
+        status, result = repro(tmp_path, script, *given)
+        assert (status, result["outcome"]) == (1, "not-fixed")
+        assert title in result["cause"]
+
+
 def test_one_that_never_ends_is_stopped_and_shows_no_fix(tmp_path):
     (tmp_path / "loop.c").write_text("int main(void) { for (;;); }\n")
     fix = series_of_edits(tmp_path, REMARK)
@@ -74,7 +97,7 @@ def test_one_that_never_ends_is_stopped_and_shows_no_fix(tmp_path):
     status, result = repro(tmp_path, tmp_path / "loop.c", *given)
 
     assert (status, result["tallies"]["base"]["statuses"]) == (3, {"none": 1})
-    assert result["tallies"]["base"]["clean"] == 1
+    assert result["tallies"]["base"]["clean"] == result["tallies"]["base"]["stopped"] == 1
 
 
 def test_a_dynamic_binary_runs_and_a_missing_program_is_no_clean_run(tmp_path, script):
