@@ -110,6 +110,10 @@ def autopsy(
 
 
 def as_crashes(kernel: Kernel, reports: Sequence[KernelReport], decode: bool = True) -> list[Crash]:
+    if kernel.arch.name == "s390x" and reports:
+        from kpatch_lab.crash.decode import with_true_callers
+
+        reports = [with_true_callers(kernel, it) for it in reports]
     crashes = [titled(it.kind, it.function, it.excerpt) for it in reports]
     if decode and reports:
         from kpatch_lab.crash.decode import decoded

@@ -8,12 +8,27 @@ from kpatch_lab.crash.model import Crash, Frame, Stack, titled
 from kpatch_lab.crash.reports import KernelReport
 from kpatch_lab.crash.traces import Call
 from kpatch_lab.probe.sources import Location
-from kpatch_lab.probe.symbols import NoDebugInfo, locate_symbol
+from kpatch_lab.probe.symbols import NoDebugInfo, locate_symbol, symbol_before
 
 _MOST_CALLS = 24
 _MOST_RELATED = 4
 _MOST_RELATED_CALLS = 8
 _BOOKKEEPING = ("kasan_save", "kasan_set", "__kasan", "stack_trace_save", "poison_slab")
+
+
+def with_true_callers(kernel: Kernel, report: KernelReport) -> KernelReport:
+    """If a call is a function's last instruction, s390x prints the name of the next function."""
+    calls, function = list(report.calls), report.function
+    blamed = culprit([call.function for call in calls])
+    for at, call in enumerate(calls):
+        if call.offset != 0 or call.exact:
+            continue
+        if before := symbol_before(kernel, call.module, call.symbol):
+            name, size = before
+            calls[at] = Call(symbol=name, offset=size, size=size, module=call.module)
+            if at == blamed and function == call.function:
+                function = calls[at].function
+    return report.model_copy(update={"calls": tuple(calls), "function": function})
 
 
 def decoded(kernel: Kernel, report: KernelReport) -> Crash:

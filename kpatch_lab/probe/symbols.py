@@ -42,6 +42,23 @@ def locate_symbol(
         return list(found.pop()) if len(found) == 1 else []
 
 
+def symbol_before(kernel: Kernel, module: str | None, name: str) -> tuple[str, int] | None:
+    """The name and size of the function that ends where `name` starts, if that can be told."""
+    with _one_at_a_time:
+        path = kernel.debug_modules.get(module) if module else kernel.vmlinux
+        prog = _loaded(path) if path else ""
+        if isinstance(prog, str):
+            return None
+        starts = {it.address for it in prog.symbols(name)}
+        found = [
+            (it.name, it.size)
+            for start in starts
+            for it in prog.symbols(start - 1)
+            if it.kind is drgn.SymbolKind.FUNC
+        ]
+        return found[0] if found and len(starts) == 1 else None
+
+
 @lru_cache(maxsize=4)
 def _loaded(path: Path) -> drgn.Program | str:
     """A program of this file alone, or the reason why there is none."""

@@ -24,9 +24,10 @@ static atomic_t lab_holders;
 static int *volatile lab_nowhere;
 static volatile int lab_forever = 1, lab_sink, lab_forty = 40;
 
+/* It writes, since s390x lets the kernel read address 0. */
 static __always_inline int lab_peek(int *where)
 {
-	return *where; /* null */
+	return ++*where; /* null */
 }
 
 static noinline void lab_null(void)
