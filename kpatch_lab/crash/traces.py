@@ -9,7 +9,7 @@ from kpatch_lab.core.data import Record
 SYMBOL = (
     r"(?P<function>[\w.$]+)"
     r"(?:\+0x(?P<offset>[0-9a-f]+)(?:/0x(?P<size>[0-9a-f]+))?(?: \[(?P<module>[\w-]+)[\] ])?"
-    r"|(?= \(\S+:[\d?]))"
+    r"|(?= \([^\s(){}]+:[\d?]))"
 )
 _REGISTER = re.compile(rf"(?:RIP: 0010:(?:\[<\w+>\] +)*|pc : |Krnl PSW : .*?\(){SYMBOL}")
 # Where a function that has not saved its return address will return to, on arm64 and s390x.

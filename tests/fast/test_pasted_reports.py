@@ -192,3 +192,13 @@ def test_frames_are_marked_by_line_or_by_function():
     ]
     assert place_text(marked) == "a.c:12 [patch 1]"
     assert "a.c:32  [patch 2 changed this function]" in crash_text(marked)
+
+
+def test_a_locks_address_is_no_frame():
+    (report,) = read_reports(
+        "WARNING: possible recursive locking detected\n"
+        "sh/55 is trying to acquire lock:\n"
+        "ffffffff820dab08 (lab_a){+.+.}-{4:4}, at: lab_lock+0x1d/0x40\n"
+        "stack backtrace:\nCall Trace:\n lab_lock+0x1d/0x40\n caller+0x5/0x10\n"
+    )
+    assert [call.function for call in report.calls] == ["lab_lock", "caller"]
