@@ -27,16 +27,16 @@ MATH = "#include <math.h>\nint main(int n, char **v) { return cbrt(n) > 9; }\n"
 TARGET = {
     "Makefile": "all:\n\t$(MAKE) -C $(TARGETS)\n",
     "toy/Makefile": (
-        "TEST_INCLUDES := ../shared.sh ../../../../usr/include/toy.h /etc/passwd\n"
+        "TEST_INCLUDES := ../common.sh ../../../../usr/include/toy.h /etc/passwd\n"
         "all: good bad\n%: %.c\n\tgcc -I../../../../usr/include $< -o $@ -lm\n"
-        "emit_tests:\n\tprintf '$(COLLECTION):%s\\n' good bad run.sh ../shared.sh\n"
+        "emit_tests:\n\tprintf '$(COLLECTION):%s\\n' good bad run.sh ../common.sh\n"
     ),
     "toy/good.c": "#include <toy.h>\n" + MATH,
     "toy/bad.c": "no C\n",
     "toy/run.sh": "#! /usr/bin/env bash\n",
     "toy/settings": "timeout=300\n",
     "toy/config": 'CONFIG_A=y\nCONFIG_B=m\nCONFIG_C=n\nCONFIG_INITRAMFS_SOURCE="/home"\n',
-    "shared.sh": "true\n",
+    "common.sh": "true\n",
 }
 
 
@@ -95,12 +95,12 @@ def test_a_target_that_builds_beside_its_sources(repo, sandboxed):
         ("good", "/kselftest/toy/good", ()),
         ("bad", None, ()),
         ("run.sh", "/kselftest/toy/run.sh", ("/usr/bin/env", "bash")),
-        ("../shared.sh", None, ()),
+        ("../common.sh", None, ()),
     ]
     assert (contents.complete, contents.timeout, "bad.c:1" in contents.log) == (False, 300, True)
     with tarfile.open(fileobj=io.BytesIO(built.archive)) as archive:
         names = archive.getnames()
-    assert {"kselftest/shared.sh", "lib/libm.so.6", "lib/libc.so.6"} <= set(names)
+    assert {"kselftest/common.sh", "lib/libm.so.6", "lib/libc.so.6"} <= set(names)
     assert not [name for name in names if name.endswith(("passwd", ".h", ".c"))]
     assert not list(trees.store.cache.root.glob("workspaces/**/good"))
     assert wished_options(trees.store, trees.patched, "toy", ARCH) == {"A": "y", "B": "m"}
