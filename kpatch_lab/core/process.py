@@ -1,6 +1,7 @@
 """The one way to start a program: from an argument list, and never to outlive the lab."""
 
 import ctypes
+import fcntl
 import os
 import shutil
 import signal
@@ -78,6 +79,12 @@ def started(
             with suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
             raise
+
+
+def widen(pipe: IO[bytes]) -> None:
+    """For bulk data: with the usual 64 KiB, the two ends mostly wait for each other."""
+    with suppress(OSError):
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
 
 
 def run(
