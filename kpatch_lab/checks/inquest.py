@@ -41,12 +41,15 @@ class Inquest(Record):
         self, guest: Guest, failure: GuestFailure | None, name: str, new_taint: int = 0
     ) -> Autopsy:
         found = autopsy(guest, failure, new_taint=new_taint, dump=self._free_dump(name))
-        crashes = tuple(mark_patches(found.crashes, self.added, self.cuts))
+        crashes = tuple(self.marked(found.crashes))
         return replace(found, crashes=crashes, post_mortem=mark_text(found.post_mortem, self.added))
 
     def decode(self, kernel: Kernel, reports: Sequence[KernelReport]) -> tuple[Crash, ...]:
         """For reports whose guest has gone."""
-        return tuple(mark_patches(as_crashes(kernel, reports), self.added, self.cuts))
+        return tuple(self.marked(as_crashes(kernel, reports)))
+
+    def marked(self, crashes: Sequence[Crash]) -> list[Crash]:
+        return mark_patches(crashes, self.added, self.cuts)
 
     def stop(self, guest: Guest, why: str) -> None:
         if self.on_failure:

@@ -13,7 +13,6 @@ from kpatch_lab.checks.inquest import Inquest
 from kpatch_lab.checks.reproducer import Reproducer
 from kpatch_lab.core.errors import GuestFailure, GuestTimeout, LabError
 from kpatch_lab.crash.bug_report import BugReport
-from kpatch_lab.crash.marks import mark_patches
 from kpatch_lab.crash.model import Crash, titled
 from kpatch_lab.crash.reports import read_reports
 from kpatch_lab.crash.text import crash_text
@@ -38,10 +37,9 @@ class Reproducing:
     snapshot: Snapshot
     seconds: float
     logs: Path
+    inquest: Inquest  # it stops at the first crash that is wanted
     report: BugReport | None = None
     wanted: str | None = None  # a run ends once this is reported; without it, at any report
-    keep_dump: bool = False
-    inquest: Inquest = field(default_factory=Inquest)  # it stops at the first that is wanted
     crashes: dict[str, Crash] = field(default_factory=dict)  # the first of each title, decoded
     _has_stopped: bool = False
     _explained: set[str] = field(default_factory=set)
@@ -124,7 +122,8 @@ class Reproducing:
         return report.title if report and same else crash.title
 
     def _examine(self, run: "_Run", decode: bool) -> list[Crash]:
-        wants_dump = decode and self.keep_dump and not any(it.dump for it in self.crashes.values())
+        has_dump = any(crash.dump for crash in self.crashes.values())
+        wants_dump = decode and self.inquest.dumps and not has_dump
         return examine(
             run.guest,
             run.failure,
@@ -145,7 +144,7 @@ class Reproducing:
         run.stem.with_suffix(".log").write_text(log, encoding="utf-8")
         if found and not isinstance(run.failure, GuestTimeout):
             found = self._examine(run, decode=True)
-        found = mark_patches(found, self.inquest.added, self.inquest.cuts)
+        found = self.inquest.marked(found)
         for crash in found:
             self.crashes.setdefault(crash.title, crash)
         if titles and not self._has_stopped and self.wanted in (None, *titles):

@@ -3,7 +3,7 @@
 import random
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from kpatch_lab.crash import stalls
 from kpatch_lab.crash.culprit import culprit
@@ -13,21 +13,19 @@ from kpatch_lab.crash.stalls import Stall
 from kpatch_lab.crash.traces import read_traces
 from kpatch_lab.guest.guest import Guest
 from kpatch_lab.probe.cpus import read_registers
-from kpatch_lab.probe.moments import Moment, Observer, Task
+from kpatch_lab.probe.moments import Moment, Observer
 
 _BRIEF = 3  # seconds; no sound kernel keeps interrupts off for so long
 _PATIENCE = 5  # seconds, scaled as timeouts are, for a task to move or to die
 _FEWEST_MOMENTS = 20
-_KILL_SUSPECTS = """
-for status in $(grep -l '^State:.[DR]' /proc/[0-9]*/task/*/status); do
-    pid=${status#/proc/}; pid=${pid%%/*}
-    [ $pid = $$ ] || kill -9 $pid
-done
-"""
-# The stacks of the threads that SIGKILL, bit 8, is pending for.
-_UNKILLED = """
-for status in $(grep -l '^ShdPnd:.*[13579bdf]..$' /proc/[0-9]*/task/*/status); do
-    grep -q '^State:.Z' $status || { echo "process"; cat ${status%status}stack; }
+_AWAKE = (
+    "grep -HE '^(State|VmSize|voluntary)' /dev/null "
+    "$(grep -l '^State:.[DR]' /proc/[0-9]*/task/*/status | grep -Ev \"^/proc/(1|$$)/\")"
+)
+# The stacks of the threads that SIGKILL, bit 8, is pending for, or that SIGSTOP has not stopped.
+_UNMOVED = """
+for status in $(grep -l '^ShdPnd:.*[13579bdf]..$' /proc/[0-9]*/task/*/status) {stopped}; do
+    grep -qs '^State:.[DRS]' $status && {{ echo "process"; cat ${{status%status}}stack; }}
 done
 """
 
@@ -54,7 +52,8 @@ def find_stall(guest: Guest, observer: Observer, first: Moment) -> Stall | None:
     busy = [
         it for it in processes if it.state == "R" or it.sleeps != first.tasks[it.address].sleeps
     ]
-    script = f"{_kill('STOP', busy)}; {_kill('KILL', [it for it in processes if it not in busy])}"
+    asleep = [it.pid for it in processes if it not in busy]
+    script = f"{_kill('STOP', [it.pid for it in busy])}; {_kill('KILL', asleep)}"
     started = time.monotonic()
     answers = guest.has_user_space and guest.try_script(script, patience) is not None
     left = patience - (0 if answers else time.monotonic() - started)
@@ -64,7 +63,7 @@ def find_stall(guest: Guest, observer: Observer, first: Moment) -> Stall | None:
         if stall := _plain_stall(late) or stalls.lasting_stall(late, stuck):
             return stall
     if answers and busy:
-        guest.try_script(_kill("KILL", busy), patience)
+        guest.try_script(_kill("KILL", [it.pid for it in busy]), patience)
     if answers or not guest.has_user_space:
         return None
     # Real-time processes may starve the agent.
@@ -81,12 +80,7 @@ def find_stall_without_drgn(guest: Guest) -> Stall | None:
         _let_it_run(guest)
     if not guest.has_user_space:
         return None
-    patience = _PATIENCE * guest.timeout_scale
-    said = guest.try_script(_KILL_SUSPECTS + _UNKILLED, patience)
-    end = time.monotonic() + patience
-    while said and time.monotonic() < end:
-        time.sleep(0.5)
-        said = guest.try_script(_UNKILLED, patience)
+    said = _unmoved_by_signals(guest, _PATIENCE * guest.timeout_scale)
     if said == "" or (said is None and any(it.in_user_space for s in seen for it in s.values())):
         return None
     if said:
@@ -103,8 +97,44 @@ def find_stall_without_drgn(guest: Guest) -> Stall | None:
     return Stall(HUNG_TASK if said else NO_ANSWER, "", ())
 
 
-def _kill(signal: str, processes: list[Task]) -> str:
-    return f"kill -{signal} {' '.join(str(it.pid) for it in processes)}" if processes else ":"
+def _unmoved_by_signals(guest: Guest, patience: float) -> str | None:
+    """As `find_stall` does it, through /proc. None if the guest does not answer."""
+    first = _awake_threads(guest, patience)
+    time.sleep(0.5)
+    second = None if first is None else _awake_threads(guest, patience)
+    if first is None or second is None:
+        return None
+    busy = {
+        status: int(status.split("/")[2])
+        for status, said in second.items()
+        if "VmSize" in said and ("running" in said or said != first.get(status))
+    }
+    asleep = {int(status.split("/")[2]) for status in second} - set(busy.values())
+    unmoved = _UNMOVED.format(stopped=" ".join(busy))
+    signals = f"{_kill('STOP', busy.values())}; {_kill('KILL', asleep)}"
+    said = guest.try_script(signals + unmoved, patience)
+    end = time.monotonic() + patience
+    while said and time.monotonic() < end:
+        time.sleep(0.5)
+        said = guest.try_script(unmoved, patience)
+    if said == "":
+        guest.try_script(_kill("KILL", busy.values()), patience)
+    return said
+
+
+def _awake_threads(guest: Guest, patience: float) -> dict[str, str] | None:
+    """For the status file of each, what it says of its state, its memory and its sleeps."""
+    listing = guest.try_script(_AWAKE, patience)
+    if listing is None:
+        return None
+    threads: dict[str, str] = {}
+    for status, line in re.findall(r"^(/proc/\d+/task/\d+/status):(.*)", listing, re.M):
+        threads[status] = threads.get(status, "") + line
+    return threads
+
+
+def _kill(signal: str, pids: Collection[int]) -> str:
+    return f"kill -{signal} {' '.join(map(str, pids))}" if pids else ":"
 
 
 def _plain_stall(moments: stalls.Moments) -> Stall | None:

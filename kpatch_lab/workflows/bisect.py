@@ -8,11 +8,9 @@ from kpatch_lab.checks.pytest_runner import Suite
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import Cache, digest
 from kpatch_lab.core.errors import InputError, LabError, SeriesError
-from kpatch_lab.crash.marks import mark_patches
 from kpatch_lab.crash.model import Crash
 from kpatch_lab.series.gitrange import history_of_range
 from kpatch_lab.series.model import Series
-from kpatch_lab.source.changes import changed_lines
 from kpatch_lab.verdict.investigation import BisectResult, StepResult, StepState, Suspect
 from kpatch_lab.verdict.rates import clean_runs_needed
 from kpatch_lab.verdict.result import BaseInfo, Verdict
@@ -28,6 +26,7 @@ from kpatch_lab.workflows.bisect_journal import Journal
 from kpatch_lab.workflows.bisect_probes import ChecksProbe, Probe, ReproducerProbe
 from kpatch_lab.workflows.bisect_steps import HistorySteps, PatchSteps, Step, Steps
 from kpatch_lab.workflows.inputs import Inputs, series_to_judge
+from kpatch_lab.workflows.inquests import inquest_for
 from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.output import OutputFolder
 from kpatch_lab.workflows.record import Finished, RunRecord
@@ -93,8 +92,7 @@ def _prepare_and_run(
         else ChecksProbe(suite, checks, rig, newest)
     )
     search.run(rig, steps, probe, digest(kernels.base.key, newest.key))
-    added = changed_lines(trees.store, trees.beneath, trees.after_each).added
-    search.crashes = mark_patches(search.crashes, added)
+    search.crashes = inquest_for(trees, trees.patched).marked(search.crashes)
 
 
 @dataclass

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.checks.inquest import Inquest
 from kpatch_lab.checks.plan import Target
 from kpatch_lab.checks.pytest_runner import Suite
 from kpatch_lab.checks.reproducing import Reproducing
@@ -41,7 +42,7 @@ class ReproducerProbe:
         self.title = bug.title
 
     def on(self, snapshot: Snapshot, logs: Path, wanted: str | None) -> RunTrial:
-        fresh = self._bug.runner(self._program, snapshot, self._rig, self._options, logs)
+        fresh = self._bug.runner(self._program, snapshot, self._rig, self._options, logs, Inquest())
         runner = self._runners.setdefault(logs, fresh)
         # An unrelated warning must not end a run, also while nothing is wanted yet.
         runner.wanted = wanted or ""

@@ -11,6 +11,7 @@ from kpatch_lab.core.errors import SeriesError
 from kpatch_lab.guest.snapshot import BootFailed, Snapshot
 from kpatch_lab.guest.trace import Trace
 from kpatch_lab.verdict.result import KernelInfo
+from kpatch_lab.workflows.kernels import BaseDoesNotWork
 from kpatch_lab.workflows.output import OutputFolder
 from kpatch_lab.workflows.rig import Rig
 
@@ -42,7 +43,7 @@ def boot_and_file(
     inquest: Inquest,
     trace: Trace | None = None,
 ) -> Snapshot:
-    """Raises SeriesError if it does not boot."""
+    """If it does not boot, that is BaseDoesNotWork for the base, and else a SeriesError."""
     log = out.for_kernel(rig.arch.name, side) / "boot.log"
     title = f"boot the {side} kernel ({rig.arch.name})"
     try:
@@ -51,6 +52,6 @@ def boot_and_file(
     except BootFailed as error:
         log.write_text(error.console, encoding="utf-8")
         why = f"The {side} kernel does not boot on {rig.arch.name}: {boot_failure_text(error)}"
-        raise SeriesError("boot", why) from error
+        raise (BaseDoesNotWork(why) if side == "base" else SeriesError("boot", why)) from error
     log.write_text(snapshot.boot_log, encoding="utf-8")
     return snapshot

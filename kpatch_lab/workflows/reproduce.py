@@ -12,7 +12,7 @@ from kpatch_lab.checks.reproducer import Reproducer
 from kpatch_lab.checks.reproducing import Reproducing
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import Cache
-from kpatch_lab.core.errors import InputError, LabError, SeriesError
+from kpatch_lab.core.errors import InputError, SeriesError
 from kpatch_lab.crash.reports import new_reports
 from kpatch_lab.series.model import Series
 from kpatch_lab.source.store import Source
@@ -104,7 +104,8 @@ class _Reproduction:
         trees, repeat = kernels.trees, self.choices.repeat
         self._note_base(trees)
         program = self.bug.program(rig, kernels.base)
-        self._boot(rig, "base", kernels.base, trees.base, program, Inquest())
+        buggy = inquest_for(trees.of_requirement(beneath), trees.base)
+        self._boot(rig, "base", kernels.base, trees.base, program, buggy)
         self._sample(
             rig,
             "base",
@@ -143,17 +144,11 @@ class _Reproduction:
     ) -> None:
         tree = source.tree if source else ""
         self.record.kernels.append(file_kernel(self.out, rig, side, kernel, tree))
-        try:
-            snapshot = boot_and_file(self.out, rig, side, kernel, inquest)
-        except SeriesError as error:
-            if side == "base":
-                raise LabError(str(error)) from error
-            raise
+        snapshot = boot_and_file(self.out, rig, side, kernel, inquest)
         for report in read_boot(snapshot).reports:
             events.note(f"At boot, the {side} kernel reported: {report.title}")
         logs = self.out.for_kernel(rig.arch.name, side)
-        self.runners[side] = self.bug.runner(program, snapshot, rig, self.options, logs)
-        self.runners[side].inquest = inquest
+        self.runners[side] = self.bug.runner(program, snapshot, rig, self.options, logs, inquest)
 
     def _sample(self, rig: Rig, side: str, more: Callable[[Sequence[Trial]], int]) -> None:
         runner, trials = self.runners[side], self.trials.setdefault(side, [])

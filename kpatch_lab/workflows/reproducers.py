@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.checks.inquest import Inquest
 from kpatch_lab.checks.reproducer import Reproducer, prepare_reproducer, refuse_unfit
 from kpatch_lab.checks.reproducing import Reproducing
 from kpatch_lab.core import events
@@ -54,10 +55,15 @@ class Bug:
         )
 
     def runner(
-        self, program: Reproducer, snapshot: Snapshot, rig: Rig, options: Options, logs: Path
+        self,
+        program: Reproducer,
+        snapshot: Snapshot,
+        rig: Rig,
+        options: Options,
+        logs: Path,
+        inquest: Inquest,
     ) -> Reproducing:
         default = rig.settings.timeout * snapshot.timeout_scale * _SHARE_OF_THE_TIMEOUT
         seconds = options.timeout or default
-        return Reproducing(
-            program, snapshot, seconds, logs, self.report, self.title, options.keep_dump
-        )
+        inquest = inquest.model_copy(update={"dumps": logs if options.keep_dump else None})
+        return Reproducing(program, snapshot, seconds, logs, inquest, self.report, self.title)

@@ -10,14 +10,14 @@ from kpatch_lab.checks.boot import Boot, read_boot
 from kpatch_lab.checks.inquest import Inquest
 from kpatch_lab.checks.plan import Target
 from kpatch_lab.checks.pytest_runner import Suite
-from kpatch_lab.core.errors import KpatchLabError, SeriesError
+from kpatch_lab.core.errors import KpatchLabError
 from kpatch_lab.guest.trace import Trace
 from kpatch_lab.source.store import Source
 from kpatch_lab.verdict.observation import Check, Runs
 from kpatch_lab.verdict.result import KernelInfo
 from kpatch_lab.workflows.filing import boot_and_file, file_kernel
 from kpatch_lab.workflows.inquests import inquest_for
-from kpatch_lab.workflows.kernels import BaseDoesNotWork, Kernels
+from kpatch_lab.workflows.kernels import Kernels
 from kpatch_lab.workflows.output import OutputFolder
 from kpatch_lab.workflows.rig import Rig
 
@@ -73,13 +73,7 @@ class Sides:
 
     def boot(self, side: Side, trace: Trace | None = None) -> Boot:
         inquest = self.inquest(side)
-        try:
-            snapshot = boot_and_file(self.out, self.rig, side.name, side.kernel, inquest, trace)
-        except SeriesError as error:
-            if side.name == "base":
-                raise BaseDoesNotWork(str(error)) from error.__cause__
-            raise
-        return read_boot(snapshot)
+        return read_boot(boot_and_file(self.out, self.rig, side.name, side.kernel, inquest, trace))
 
     def check(
         self, side: Side, headers_of: Side, checks: Sequence[Check], trace: Trace | None = None

@@ -37,6 +37,16 @@ class Trees:
     def patched(self) -> Source:
         return self.after_each[-1] if self.after_each else self.beneath
 
+    def of_requirement(self, series: Series) -> "Trees | None":
+        """The trees of `series`, if it is what lies directly beneath."""
+        try:
+            under = _apply_requirements(self.store, self.found.source, series, series.tree)
+            each = tuple(apply_patches(self.store, under, series.patches, merge=True))
+        except (SeriesError, LabError):
+            return None
+        own = replace(self, beneath=under, base=under, patches=series.patches, after_each=each)
+        return own if own.patched == self.beneath else None
+
 
 class NoBaseFits(SeriesError):
     """The series does not apply. `base` is the first that was tried."""

@@ -16,6 +16,7 @@ from kpatch_lab.source.store import GitStore
 
 COMMAND = [sys.executable, "-m", "kpatch_lab"]
 ROOT = Path(__file__).resolve().parents[2]
+HARMLESS = [("kernel/exec_domain.c", None, "/* A remark. */\n")]  # for series_of_edits
 
 # No test may reach the real lore. This port is held and refuses connections.
 _NO_ARCHIVE = socket.socket()

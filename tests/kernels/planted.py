@@ -15,6 +15,7 @@ CODE = """
 #include <linux/moduleparam.h>
 #include <linux/mutex.h>
 #include <linux/rwsem.h>
+#include <linux/sched/signal.h>
 
 static DEFINE_MUTEX(lab_a);
 static DEFINE_MUTEX(lab_b);
@@ -121,9 +122,15 @@ static noinline void lab_wait(void)
 	lab_sink = 4;
 }
 
+static noinline void lab_killable(void)
+{
+	while (!fatal_signal_pending(current))
+		cond_resched();
+}
+
 static void (*const lab_bugs[])(void) = {
 	lab_null, lab_warn, lab_bug, lab_panic, lab_use_after_free, lab_shift, lab_deadlock,
-	lab_lock_order, lab_write_twice, lab_spin, lab_loop, lab_wait,
+	lab_lock_order, lab_write_twice, lab_spin, lab_loop, lab_wait, lab_killable,
 };
 
 static int lab_choose(void *data, u64 which)

@@ -1,10 +1,9 @@
 """Each fault that `gate` looks for, on a real kernel and charged to the right patch."""
 
-from lab import base_file, charges, gate, outcomes, series_of_edits
+from lab import HARMLESS, base_file, charges, gate, outcomes, series_of_edits
 
 SYSFS = "kernel/ksysfs.c"
 FSCAPS = next(row for row in base_file(SYSFS).splitlines(True) if "file_caps_enabled" in row)
-HARMLESS = [("kernel/exec_domain.c", None, "/* A remark. */\n")]
 READS_FSCAPS = """
 def test_fscaps(guest):
     assert guest.run("cat /sys/kernel/fscaps").stdout == "1\\n"

@@ -3,14 +3,13 @@
 import json
 
 import pytest
-from lab import base_file, lab, run, series_of_edits, write_patch
+from lab import HARMLESS, base_file, lab, run, series_of_edits, write_patch
 from lab import diff as make_diff
 
 SYSFS = "kernel/ksysfs.c"
 FSCAPS = next(row for row in base_file(SYSFS).splitlines(True) if "file_caps_enabled" in row)
 OOPS = "\t*(volatile int *)0 = 1;\n"
 TITLE = "BUG: kernel NULL pointer dereference in fscaps_show"
-REMARK = [("kernel/exec_domain.c", None, "/* A remark. */\n")]
 
 
 @pytest.fixture
@@ -18,7 +17,7 @@ def series(tmp_path):
     """Patch 2 does not build, and patch 4 brings the bug."""
     return series_of_edits(
         tmp_path,
-        REMARK,
+        HARMLESS,
         [(SYSFS, FSCAPS, "\tmisspelt();\n" + FSCAPS)],
         [(SYSFS, "\tmisspelt();\n", "")],
         [(SYSFS, FSCAPS, OOPS + FSCAPS)],
@@ -92,7 +91,7 @@ static DECLARE_DELAYED_WORK(lab_work, lab_late);
 
 def test_one_that_never_ends_is_stopped_and_shows_no_fix(tmp_path):
     (tmp_path / "loop.c").write_text("int main(void) { for (;;); }\n")
-    fix = series_of_edits(tmp_path, REMARK)
+    fix = series_of_edits(tmp_path, HARMLESS)
     given = ("--fix", fix, "--repeat", 1, "--timeout", 1)
     status, result = repro(tmp_path, tmp_path / "loop.c", *given)
 

@@ -1,6 +1,6 @@
 """The static review on the real 6.12 tree."""
 
-from lab import appended, base_file, diff, series_of_edits, write_patch
+from lab import HARMLESS, appended, base_file, diff, series_of_edits, write_patch
 
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.policy import Policy
@@ -10,7 +10,6 @@ from kpatch_lab.workflows.review import REVIEWS, review_series
 from kpatch_lab.workflows.trees import prepare_trees
 
 SYSFS = "kernel/ksysfs.c"
-HARMLESS = [("kernel/exec_domain.c", None, "/* A remark. */\n")]
 SIGNED = "For a test.\n\nSigned-off-by: Author <author@example.org>"
 
 

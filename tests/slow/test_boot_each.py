@@ -1,11 +1,10 @@
 """Boots that go wrong in the middle of a series, or from there on."""
 
-from lab import charges, gate, series_of_edits
+from lab import HARMLESS, charges, gate, series_of_edits
 
 SYSFS = "kernel/ksysfs.c"
 OOPS = "*(volatile int *)0"
 INIT = f"static int __init lab_init(void)\n{{\n\treturn {OOPS};\n}}\nlate_initcall(lab_init);\n"
-HARMLESS = [("kernel/exec_domain.c", None, "/* A remark. */\n")]
 
 
 def test_a_boot_that_a_later_patch_mends(tmp_path):

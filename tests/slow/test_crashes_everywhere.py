@@ -159,7 +159,9 @@ def test_boot_that_hangs(tmp_path, when, bug, title):
     [
         (trigger("deadlock"), ["hung task in lab_lock_both"]),
         (f"taskset 1 sh -c '{trigger('spin')}'", ["spin with interrupts off"]),
+        (trigger("killable"), ["hung task"]),
         ("while :; do :; done", []),
+        ("dd if=/dev/zero of=/dev/null bs=32M", []),
     ],
 )
 def test_hang_without_vmlinux(tmp_path, command, titles):
