@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo setup setup-test setup-all lint test test-kernels test-slow validate
+.PHONY: demo setup setup-test setup-all lint test test-kernels test-slow bench validate
 
 # Two setups at once would fight over apt's lock and .venv.
 .NOTPARALLEL:
@@ -33,6 +33,11 @@ test-kernels: setup-test
 # Other bases, configs, architectures and compilers. A second attempt starts at the test that stopped.
 test-slow: setup-all
 	$(BIN)/pytest tests/slow --stepwise
+
+# virtme-ng needs Debian's udev and busybox-static. Its first builds take one to two hours.
+bench: setup
+	$(BIN)/python benchmarks/beside_peer.py
+	$(BIN)/python benchmarks/cost_trials.py
 
 validate: setup-all
 	$(BIN)/kpatch-lab run patches/fault-events --mutants --arch x86_64 --arch arm64

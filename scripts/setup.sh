@@ -10,9 +10,9 @@ packages="bc bison bubblewrap ca-certificates ccache cpio flex gcc git gpg gpg-a
 	libssl-dev lz4 make perl python3 python3-venv qemu-system-x86 xz-utils zstd"
 # The default guest is x86-64 on every host.
 [ "$(uname -m)" = x86_64 ] || packages="$packages gcc-x86-64-linux-gnu libc6-dev-amd64-cross"
-case "${1-}" in --test | --all) packages="$packages chromium public-inbox sparse" ;; esac
+case "${1-}" in --test | --all) packages="$packages chromium linux-perf public-inbox sparse" ;; esac
 if [ "${1-}" = --all ]; then
-	packages="$packages clang linux-perf lld llvm qemu-system-arm qemu-system-misc
+	packages="$packages clang lld llvm qemu-system-arm qemu-system-misc
 		gcc-s390x-linux-gnu libc6-dev-s390x-cross"
 	[ "$(uname -m)" = aarch64 ] || packages="$packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
 fi
@@ -74,3 +74,5 @@ if [ "$(cat .venv/installed 2>/dev/null)" != "$wanted" ]; then
 	.venv/bin/python -m pip install -q -c constraints.txt -e '.[dev]'
 	echo "$wanted" >.venv/installed
 fi
+# pip does this for a wheel, but not for a checkout.
+.venv/bin/python -m compileall -q kpatch_lab

@@ -11,8 +11,8 @@ from kpatch_lab.build.config import ConfigRequest, Options, format_options, pars
 from kpatch_lab.build.confinement import Confinement
 from kpatch_lab.build.failure import BuildFailed
 from kpatch_lab.build.kernel import Kernel, save_kernel
-from kpatch_lab.build.progress import ObjectCounter
 from kpatch_lab.build.toolchain import Toolchain
+from kpatch_lab.build.update import Update
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import digest
@@ -29,8 +29,13 @@ class Builder:
     request: ConfigRequest
     confinement: Confinement | None = None
 
-    def configure(self, source: Source, title: str, start: Options | None = None) -> Options:
-        """The full config for `source`, from `start` (the base's) or else from the request."""
+    def configure(
+        self, source: Source, title: str, start: Options | None = None, kind: str | None = None
+    ) -> Options:
+        """The full config for `source`, from `start` (the base's) or else from the request.
+
+        Trees of one `kind` have the same Kconfig files, and share the answer.
+        """
         start = self.request.start if start is None else start
 
         def resolve(folder: Path) -> None:
@@ -43,7 +48,9 @@ class Builder:
 
         origin = format_options(self.request.profile if start is None else start)
         parts = (str(start is None), origin, format_options(self.request.required))
-        path = self.entry("configs", source, parts, resolve) / "config"
+        path = (
+            self.entry("configs", Source(kind, kind) if kind else source, parts, resolve) / "config"
+        )
         return parse_options(path.read_text(encoding="utf-8"), str(path))
 
     def dropped(self, source: Source, config: Options) -> dict[str, str]:
@@ -114,16 +121,19 @@ class Builder:
         result = workspace.make("--keep-going", *targets)
         return result.log if result.returncode else ""
 
-    def compile(self, workspace: Workspace, source: Source, config: Options, title: str) -> str:
+    def compile(
+        self,
+        workspace: Workspace,
+        source: Source,
+        config: Options,
+        title: str,
+        wants_kernel: bool = True,
+    ) -> str:
         """Bring the objects of `workspace`, which holds `source`, up to date. Returns the log."""
         with events.stage("build", f"build {title}") as stage:
-            counter = ObjectCounter(stage, workspace, config, workspace.changes_since_build(source))
-            workspace.write_config(format_options(config))
-            result = workspace.make(*self.targets(config), on_line=counter.count)
-            if result.returncode:
-                raise BuildFailed.from_log(result.log)
-            workspace.mark_built(source)
-        return result.log
+            return Update(stage, workspace, source, config, wants_kernel).finish(
+                self.targets(config)
+            )
 
     def targets(self, config: Options) -> list[str]:
         modules = ["modules"] if config.get("MODULES") == "y" else []

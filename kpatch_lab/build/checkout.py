@@ -10,6 +10,7 @@ from kpatch_lab.source.store import GitStore, Source
 
 # Directly below the source, kbuild names sources by relative paths, which ccache can share.
 OBJECTS = ".build"
+WHOLE = ".wholly-built"  # among the objects: the tree that all of them are of
 
 
 class Checkout:
@@ -34,8 +35,10 @@ class Checkout:
             # make takes an object without a source for current, and would link another tree's code.
             if status == "A" and name.endswith((".c", ".S", ".rs")):
                 for stale in ((folder / name).with_suffix(".o") for folder in object_folders):
-                    if stale.parent.is_dir():
-                        stale.unlink(missing_ok=True)
+                    if stale.is_file():
+                        stale.unlink()
+                        for folder in object_folders:
+                            (folder / WHOLE).unlink(missing_ok=True)
         self._git("read-tree", "-u", "--reset", source.tree)
 
     def set_out(self) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kpatch_lab.build.config import Options, parse_options
 from kpatch_lab.build.modules import are_many, index_modules
-from kpatch_lab.build.objects import compiled_files, inside, module_names
+from kpatch_lab.build.objects import compiled_files, inside, module_names, module_objects
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import process
 from kpatch_lab.core.arch import Arch
@@ -115,8 +115,7 @@ def save_kernel(workspace: Workspace, log: str, into: Path) -> None:
     for header in installed.rglob("*.h"):
         _copy(header, kernel.headers / header.relative_to(installed))
 
-    modules = module_names(workspace) if kernel.config.get("MODULES") == "y" else []
-    for module in modules:
+    for module in module_names(workspace):
         built = objects / f"{module}.ko"
         _copy(built, into / "modules" / f"{module}.ko")
         stripped = kernel.guest_files / "lib/modules" / kernel.release / "kernel" / f"{module}.ko"
@@ -124,8 +123,8 @@ def save_kernel(workspace: Workspace, log: str, into: Path) -> None:
         process.output([workspace.toolchain.objcopy, "--strip-debug", built, stripped])
     if are_many(kernel.guest_files.rglob("*.ko")):
         index_modules(kernel.guest_files, kernel.release)
-    members = [name for it in modules for name in (objects / f"{it}.mod").read_text().split()]
-    (into / "compiled").write_text("\n".join(compiled_files(workspace, members)))
+    members = module_objects(workspace)
+    (into / "compiled").write_text("\n".join(compiled_files(workspace)))
     (into / "in-modules").write_text("\n".join(f"{name[:-2]}.c" for name in members))
 
 

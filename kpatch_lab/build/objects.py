@@ -17,7 +17,8 @@ _LINKED_APART = (".*.cmd", "arch/**/.*.cmd", "init/.*.cmd", "kernel/.*.s.cmd", "
 def module_names(workspace: Workspace) -> list[str]:
     """The modules of the last build, as kbuild's paths without a suffix."""
     order = workspace.objects / "modules.order"
-    listed = order.read_text().split() if order.exists() else []
+    has_modules = "CONFIG_MODULES=y" in workspace.read_config().splitlines()
+    listed = order.read_text().split() if has_modules and order.exists() else []
     return [inside(line).rpartition(".")[0] for line in listed]
 
 
@@ -28,22 +29,29 @@ def inside(name: str) -> str:
     return name
 
 
-def compiled_files(workspace: Workspace, in_modules: list[str]) -> list[str]:
-    """The sources and headers that the last build used.
+def module_objects(workspace: Workspace) -> list[str]:
+    listings = (workspace.objects / f"{module}.mod" for module in module_names(workspace))
+    return [name for listing in listings for name in listing.read_text().split()]
 
-    Objects of earlier configs stay in the workspace, so only the linked ones count.
-    """
-    objects = workspace.objects
+
+def linked_objects(workspace: Workspace) -> list[str]:
+    """Objects of earlier configs stay in the workspace, so only these count."""
     members = workspace.run([workspace.toolchain.ar, "t", "vmlinux.a"], in_objects=True)
     if members.returncode:
         raise LabError(f"Cannot list the objects of the kernel: {members.log}")
-    linked = [*members.log.split(), *in_modules]
-    records = {record_of(objects / inside(name)) for name in linked}
+    return [*members.log.split(), *module_objects(workspace)]
+
+
+def compiled_files(workspace: Workspace) -> list[str]:
+    """The sources and headers that the last build used."""
+    objects = workspace.objects
+    records = {record_of(objects / inside(name)) for name in linked_objects(workspace)}
     records.update(*(objects.glob(pattern) for pattern in _LINKED_APART))
-    used: set[bytes] = set()
+    lines: set[bytes] = set()  # nearly all are in many records
     for record in records:
         if record.exists():
-            used.update(_DEPENDENCY.findall(record.read_bytes()))
+            lines.update(record.read_bytes().split(b"\n"))
+    used = _DEPENDENCY.findall(b"\n".join(lines))
     return sorted({os.path.normpath(os.fsdecode(name)) for name in used})
 
 

@@ -14,13 +14,9 @@ _IF_OPTION = re.compile(r"if(?:def CONFIG_|eq \(\$\(CONFIG_)(\w+)")
 
 
 class ObjectCounter:
-    """Make it before `config` is written to the workspace."""
-
-    def __init__(
-        self, stage: events.Stage, workspace: Workspace, config: Options, changed: list[str]
-    ) -> None:
+    def __init__(self, stage: events.Stage, expected: int) -> None:
         self._stage = stage
-        self._expected = _objects_to_compile(workspace, config, changed)
+        self._expected = expected
         self._compiled: set[str] = set()
         stage.outcome = "0 objects"
 
@@ -32,9 +28,10 @@ class ObjectCounter:
             self._stage.progress(done, max(self._expected, done), "objects")
 
 
-def _objects_to_compile(workspace: Workspace, config: Options, changed_files: list[str]) -> int:
-    last = workspace.objects / ".config"
-    before = parse_options(last.read_text(), str(last)) if last.exists() else {}
+def objects_to_compile(
+    workspace: Workspace, last_config: str, config: Options, changed_files: list[str]
+) -> int:
+    before = parse_options(last_config, "the last build's config")
     options = [
         name for name in {*config, *before} if config.get(name, "n") != before.get(name, "n")
     ]

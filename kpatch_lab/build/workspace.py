@@ -4,13 +4,14 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 from re import fullmatch
 
-from kpatch_lab.build.checkout import OBJECTS, Checkout
+from kpatch_lab.build.checkout import OBJECTS, WHOLE, Checkout
 from kpatch_lab.build.confinement import copy_objects, disarm, discard
 from kpatch_lab.build.toolchain import HOST_TOOLS, Toolchain, tool_environment
 from kpatch_lab.core import events, process
@@ -52,6 +53,8 @@ class Workspace:
         self._sandboxed = sandboxed
         self._lock = lock
         self._busy_marker = root / "busy"
+        self._stand_ins = root / "bin"
+        self._narrowing: dict[str, str] = {}
 
     @classmethod
     @contextmanager
@@ -93,16 +96,42 @@ class Workspace:
         with self._busy():
             self._checkout.move_to(source, {self.objects, self._shared})
 
-    def write_config(self, text: str) -> None:
+    def read_config(self) -> str:
         path = self.objects / ".config"
-        if not path.exists() or path.read_text(encoding="utf-8") != text:
-            write_atomically(path, text)
+        return path.read_text(encoding="utf-8") if path.exists() else ""
+
+    def write_config(self, text: str) -> None:
+        """kconfig rewrites the file in its own layout, and a new one costs seconds."""
+        if _settings(self.read_config()) != _settings(text):
+            (self.objects / WHOLE).unlink(missing_ok=True)
+            write_atomically(self.objects / ".config", text)
+
+    @contextmanager
+    def narrowed_to(self, folders: Collection[str], lean: str) -> Iterator[None]:
+        """Within the block, make takes all other folders, and all that is generated, as current.
+
+        What is linked by a Makefile whose suffix starts with `lean` gets no debug info.
+        """
+        script = files(__package__).joinpath("narrow-make.sh").read_text()
+        write_atomically(self._stand_ins / "make", script)
+        (self._stand_ins / "make").chmod(0o755)
+        self._narrowing = {
+            "PATH": f"{self._stand_ins}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+            "KPATCH_LAB_MAKE": process.require("make", "make"),
+            "KPATCH_LAB_FOLDERS": " ".join({".", *folders}),
+            "KPATCH_LAB_LEAN": lean,
+        }
+        try:
+            yield
+        finally:
+            self._narrowing = {}
 
     def make(self, *args: str, on_line: Callable[[str], None] = lambda _: None) -> MakeResult:
         ccache = ["ccache"] if shutil.which("ccache") else []
         jobs = f"-j{len(os.sched_getaffinity(0))}"
         variables = [f"O={OBJECTS}", *self.toolchain.make_variables(ccache)]
         argv = ["make", jobs, "--output-sync=target", *variables, *args]
+        (self.objects / WHOLE).unlink(missing_ok=True)
         return self.run(argv, on_line=on_line)
 
     def run(
@@ -138,20 +167,22 @@ class Workspace:
         ccache.mkdir(parents=True, exist_ok=True)
         return Sandbox(
             programs=self.toolchain.programs,
-            readable=[self.source, ccache],
+            readable=[self.source, ccache, self._stand_ins],
             writable=[] if self.is_private else [ccache],
             mounted={self._shared: self.objects},
         )
 
     def changes_since_build(self, source: Source) -> list[str]:
         """The files in which `source` differs from the last tree that was built here."""
-        try:
-            built = Source(**json.loads((self.root / "built").read_text()))
-        except (OSError, ValueError):
-            return []
-        return self.store.changed_files(built, source)
+        built = _read_source(self.root / "built")
+        return self.store.changed_files(built, source) if built else []
+
+    def wholly_built(self) -> Source | None:
+        """The tree that the objects are of, if neither make nor a config has touched them since."""
+        return _read_source(self.objects / WHOLE)
 
     def mark_built(self, source: Source) -> None:
+        write_atomically(self.objects / WHOLE, json.dumps(vars(source)))
         if not self.is_private:
             write_atomically(self.root / "built", json.dumps(vars(source)))
 
@@ -164,7 +195,7 @@ class Workspace:
             chosen["CCACHE_TEMPDIR"] = "/tmp"
         if self.is_private:
             chosen |= {"CCACHE_READONLY": "1", "CCACHE_NOSTATS": "1"}
-        return tool_environment() | _REPRODUCIBLE | ccache | chosen
+        return tool_environment() | _REPRODUCIBLE | ccache | chosen | self._narrowing
 
     @contextmanager
     def _busy(self) -> Iterator[None]:
@@ -182,13 +213,25 @@ class Workspace:
         since = self._busy_marker.stat().st_mtime_ns
         # kconfig's record of which options changed must stay; a new .config brings it up to date.
         option_stamps = self.objects / "include" / "config"
-        (self.objects / ".config").unlink(missing_ok=True)
+        for name in (".config", WHOLE):
+            (self.objects / name).unlink(missing_ok=True)
         for folder, _, names in os.walk(self.objects):
             for path in (Path(folder, name) for name in names):
                 if path.lstat().st_mtime_ns >= since and path.parent != option_stamps:
                     path.unlink()
         self._checkout.clean()
         self._busy_marker.unlink()
+
+
+def _settings(config: str) -> set[str]:
+    return {line for line in config.splitlines() if line.startswith(("CONFIG_", "# CONFIG_"))}
+
+
+def _read_source(path: Path) -> Source | None:
+    try:
+        return Source(**json.loads(path.read_text()))
+    except (OSError, ValueError, TypeError):
+        return None
 
 
 def _workspaces_folder(cache_root: Path) -> Path:

@@ -1,8 +1,6 @@
 """Runs a series' checks in a pytest of their own, so that their modules leak nowhere."""
 
 import os
-import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -10,21 +8,15 @@ from pathlib import Path
 
 from kpatch_lab.checks import terminal
 from kpatch_lab.checks.plan import Message, Plan, Target
-from kpatch_lab.core import process
+from kpatch_lab.checks.pytest_process import pytest_process
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.verdict.observation import Check, Observation, Status
 
-_NOT_INHERITED = ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTHONOPTIMIZE")
 _ARGUMENTS = (
-    *("-p", "kpatch_lab.pytest_plugin", "-p", "no:cacheprovider", "--color=no", "--tb=short", "-v"),
+    *("-p", "no:cacheprovider", "--color=no", "--tb=short", "-v"),
     # A misspelt `proves`, or a check that returns its result, would pass without a word.
     *("--strict-markers", "-W", "error::pytest.PytestReturnNotNoneWarning"),
     *("-W", "error::pytest.PytestCollectionWarning"),
-)
-# Unlike `-m pytest`, this keeps the checks' folder from shadowing the modules that pytest needs.
-_LAUNCHER = (
-    "import sys; sys.path[:] = filter(None, sys.path); sys.dont_write_bytecode = True; "
-    "import pytest; sys.exit(pytest.main())"
 )
 _PYTEST_FOUND_NOTHING = 5
 
@@ -84,38 +76,14 @@ class Suite:
         self, plan: Plan, arguments: list[str], on_message: Callable[[Message], None]
     ) -> tuple[int, str]:
         root = os.path.commonpath([path if path.is_dir() else path.parent for path in self.paths])
-        env = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
-        env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "100"}
-        reading, writing = os.pipe()
-        with (
-            open(reading, "rb") as messages,
-            open(writing, "wb") as their_end,
-            tempfile.TemporaryFile() as plan_file,
-            tempfile.TemporaryFile() as output,
-        ):
-            plan_file.write(plan.model_dump_json().encode())
-            plan_file.seek(0)
-            descriptors = (plan_file.fileno(), writing)
-            argv = [
-                *(sys.executable, "-c", _LAUNCHER, *_ARGUMENTS, *arguments),
-                *("-c", os.devnull, f"--rootdir={root}", f"--confcutdir={root}"),
-                "--kpatch-lab-channel={},{}".format(*descriptors),
-                *map(str, self.paths),
-            ]
-            lent = plan.target.inquest.terminal if plan.target else None
-            passed = (*descriptors, *(lent.descriptors if lent else ()))
-            with (
-                process.started(
-                    argv, cwd=Path(root), env=env, stdout=output, pass_fds=passed
-                ) as pytest,
-                terminal.signals_passed_on(pytest, lent),
-            ):
-                their_end.close()
-                for line in messages:
-                    if line.endswith(b"\n"):
-                        on_message(Message.model_validate_json(line))
-            output.seek(0)
-            return pytest.returncode, output.read().decode(errors="replace")
+        places = ("-c", os.devnull, f"--rootdir={root}", f"--confcutdir={root}")
+        argv = [*_ARGUMENTS, *arguments, *places, *map(str, self.paths)]
+        lent = plan.target.inquest.terminal if plan.target else None
+        with pytest_process(lent.descriptors if lent else ()) as pytest:
+            with terminal.signals_passed_on(pytest.child, lent):
+                for message in pytest.run(plan, Path(root), argv):
+                    on_message(message)
+            return pytest.wait()
 
 
 def _unfinished(check_id: str, status: int, output: str) -> Observation:

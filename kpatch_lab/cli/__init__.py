@@ -3,9 +3,13 @@
 Each command imports its stages when it runs, so that `--help` stays quick.
 """
 
+import atexit
+import gc
+
 import click
 
 from kpatch_lab import __version__
+from kpatch_lab.cli.bench import bench
 from kpatch_lab.cli.doctor import doctor
 from kpatch_lab.cli.guests import exec_command, inspect, shell
 from kpatch_lab.cli.investigate import bisect, replay, repro
@@ -17,7 +21,7 @@ from kpatch_lab.cli.show import show
 
 @click.group(
     commands=[
-        *(run, gate, report, show, exec_command, shell, inspect),
+        *(run, gate, bench, report, show, exec_command, shell, inspect),
         *(new, edit, export, repro, bisect, replay, doctor),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -28,3 +32,6 @@ def main() -> None:
 
     Exit status: 0 pass, 1 the series is at fault, 2 bad input, 3 inconclusive.
     """
+    # With the defaults, Python spends a fifth of a short command on looking for garbage.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)

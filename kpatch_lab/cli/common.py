@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,17 @@ from kpatch_lab.core.errors import ExitStatus, GuestTimeout, InputError, KpatchL
 from kpatch_lab.report.escaping import plain
 
 F = TypeVar("F", bound=Callable[..., object])
+
+
+class WithGuestCommand(click.Command):
+    """Passes what follows `--` as `script`. click itself would drop the `--`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        words = args[end + 1 :]
+        rest = super().parse_args(ctx, args[:end])
+        ctx.params["script"] = words[0] if len(words) == 1 else shlex.join(words) or None
+        return rest
 
 
 def _finite(_: click.Context, __: click.Parameter, value: float | None) -> float | None:

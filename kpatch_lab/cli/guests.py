@@ -1,6 +1,5 @@
 """kpatch-lab exec, shell and inspect"""
 
-import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kpatch_lab.cli.common import exit_statuses, failure_options, prebuilt_option
+from kpatch_lab.cli.common import WithGuestCommand, exit_statuses, failure_options, prebuilt_option
 from kpatch_lab.cli.inputs import input_options, parse_inputs
 
 if TYPE_CHECKING:
@@ -22,19 +21,6 @@ _kernel_side = click.option(
     default="patched",
     help="Which of the series' kernels to boot.  [default: patched]",
 )
-
-
-class _WithGuestCommand(click.Command):
-    """click drops the `--`, which is all that parts the series from the command."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        end = args.index("--") if "--" in args else len(args)
-        command = args[end + 1 :]
-        rest = super().parse_args(ctx, args[:end])
-        if not command and not ctx.resilient_parsing:
-            ctx.fail("Give the command after `--`, as in: kpatch-lab exec -- uname -r")
-        ctx.params["command"] = command
-        return rest
 
 
 @contextmanager
@@ -68,19 +54,20 @@ def _kernel_of(dump: Path, names: tuple[str, ...], kernel_side: str, **given: An
         return choose_kernel(series_to_boot(inputs, options), options, kernel_side).kernel
 
 
-@click.command("exec", cls=_WithGuestCommand)
+@click.command("exec", cls=WithGuestCommand)
 @click.argument("series", nargs=-1, metavar="[SERIES]... -- COMMAND...")
 @input_options
 @prebuilt_option
 @_kernel_side
 @failure_options
-def exec_command(series: tuple[str, ...], command: list[str], **options: Any) -> None:
+def exec_command(series: tuple[str, ...], script: str | None, **options: Any) -> None:
     """Run a command in a guest, and end with its status.
 
     One word is a script for the guest's sh; several reach the guest exactly as they are.
     Status 124 is a timeout, and 125 a crash of the guest or a fault of the lab.
     """
-    script = command[0] if len(command) == 1 else shlex.join(command)
+    if script is None:
+        raise click.UsageError("Give the command after `--`, as in: kpatch-lab exec -- uname -r")
     with exit_statuses(passes_on_a_status=True):
         from kpatch_lab.cli.relay import run_on_pipes
         from kpatch_lab.workflows.running import CommandFailed

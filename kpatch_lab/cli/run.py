@@ -11,13 +11,28 @@ from kpatch_lab.cli.inputs import input_options, parse_inputs
 from kpatch_lab.cli.report import answering_b4, format_option, mail_from_b4
 from kpatch_lab.cli.results import chosen, clear_the_way, conclude, result_options
 
+_checks = click.option(
+    "--checks",
+    type=click.Path(exists=True, path_type=Path),
+    multiple=True,
+    help="pytest file or folder to run instead of the series' own checks. May be repeated.",
+)
+_keyword = click.option(
+    "-k", "keyword", metavar="EXPRESSION", help="Run only the checks that match."
+)
+policy_option = click.option(
+    "--policy",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A TOML file whose [policy] table says which findings fail, and sets max-slowdown.",
+)
+
+
+def check_options(command: F) -> F:
+    return _checks(_keyword(command))
+
+
 _VERDICT_OPTIONS = (
-    click.option(
-        "--checks",
-        type=click.Path(exists=True, path_type=Path),
-        multiple=True,
-        help="pytest file or folder to run instead of the series' own checks. May be repeated.",
-    ),
+    check_options,
     click.option(
         "--kunit",
         metavar="GLOB",
@@ -30,16 +45,11 @@ _VERDICT_OPTIONS = (
         multiple=True,
         help="Build and run a folder of tools/testing/selftests. May be repeated.",
     ),
-    click.option("-k", "keyword", metavar="EXPRESSION", help="Run only the checks that match."),
     click.option(
         "--repeat", type=click.IntRange(1), default=1, metavar="N", help="Run each check N times."
     ),
     click.option("--mutants", is_flag=True, help="Also try the wrong versions in mutants/."),
-    click.option(
-        "--policy",
-        type=click.Path(exists=True, dir_okay=False, path_type=Path),
-        help="A TOML file whose [policy] table sets kinds of findings to fail, warn or off.",
-    ),
+    policy_option,
     result_options,
     format_option,
 )
@@ -66,7 +76,7 @@ def run(**given: Any) -> None:
     SERIES is patches or mails, a folder of them, a git range, a Message-ID, a URL, or a shipped
     series' name. Without one, the files of --tree are tested against --base.
     """
-    _judge(given)
+    judge(given)
 
 
 @click.command()
@@ -78,10 +88,10 @@ def gate(**given: Any) -> None:
 
     Each finding names the patch that caused it. What the base already had is never charged.
     """
-    _judge({**given, "gated": True})
+    judge({**given, "gated": True})
 
 
-def _judge(given: dict[str, Any]) -> None:
+def judge(given: dict[str, Any]) -> None:
     for_b4, as_json = given.get("b4", False), given["as_json"]
     form = "b4" if for_b4 else given["form"]
     if (as_json and form) or given["form"] not in (None, form):

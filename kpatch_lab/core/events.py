@@ -65,6 +65,16 @@ def subscribed(listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
+def unheard() -> Iterator[None]:
+    """For many small steps that one outer stage stands for."""
+    token = _listeners.set(())
+    try:
+        yield
+    finally:
+        _listeners.reset(token)
+
+
+@contextmanager
 def stage(name: str, title: str) -> Iterator[Stage]:
     current = Stage(name, title)
     started = time.monotonic()

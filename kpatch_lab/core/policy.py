@@ -1,9 +1,9 @@
 """What each kind of finding does to the verdict."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from kpatch_lab.core.data import Record, read_toml
 
@@ -24,6 +24,8 @@ class Policy(Record):
     uapi: Level = "warn"
     not_compiled: Level = "warn"
     not_executed: Level = "warn"
+    # In percent. Without it, `gate` measures nothing.
+    max_slowdown: Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)] | None = None
 
     def level(self, kind: str) -> Level:
         level: Level = getattr(self, kind.replace("-", "_"))
@@ -33,9 +35,10 @@ class Policy(Record):
         return self.model_copy(update=other.model_dump(exclude_unset=True))
 
     @property
-    def departures(self) -> dict[str, Level]:
-        """The kinds that are not at their default."""
-        return self.model_dump(by_alias=True, exclude_defaults=True)
+    def departures(self) -> dict[str, str]:
+        """What is not at its default."""
+        values = self.model_dump(by_alias=True, exclude_defaults=True)
+        return {key: it if isinstance(it, str) else f"{it:g}%" for key, it in values.items()}
 
 
 class _PolicyFile(Record):

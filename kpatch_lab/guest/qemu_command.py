@@ -24,6 +24,7 @@ class Qemu:
     program: str
     version: str
     accelerator: Accelerator
+    counts_instructions: bool = False
 
     def machine_arguments(
         self, settings: GuestSettings, kernel: Path, initramfs: Path, tags: Iterable[str] = ()
@@ -34,6 +35,7 @@ class Qemu:
         return [
             *("-nodefaults", "-no-user-config", "-display", "none", "-nic", "none"),
             *("-machine", target.machine, "-accel", self.accelerator.option),
+            *(("-icount", "shift=0") if self.counts_instructions else ()),
             *("-cpu", settings.cpu or default_cpu, "-m", str(settings.memory)),
             # An x86 guest without ACPI finds only the first CPU of each socket.
             *("-smp", f"{settings.cpus},sockets={settings.cpus}"),

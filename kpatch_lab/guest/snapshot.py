@@ -83,6 +83,12 @@ class Launcher:
         launcher.qemu, launcher._trace = replace(self.qemu, accelerator=Accelerator("tcg")), trace
         return launcher
 
+    def measuring(self) -> "Launcher":
+        """Its emulated guests count their instructions, since their times say nothing."""
+        launcher = copy.copy(self)
+        launcher.qemu = replace(self.qemu, counts_instructions=self.qemu.accelerator.name != "kvm")
+        return launcher
+
     def image(self, name: str) -> Image:
         if name not in self._images:
             self._images[name] = make_image(self.cache, self.toolchain, name)

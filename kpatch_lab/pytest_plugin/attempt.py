@@ -15,7 +15,7 @@ from kpatch_lab.crash.stops import Told, describe, describe_stop
 from kpatch_lab.guest.guest import Guest, Health
 from kpatch_lab.guest.snapshot import BootFailed, Snapshot
 from kpatch_lab.report.text import printable
-from kpatch_lab.verdict.observation import Evidence, Failure, Observation, Status
+from kpatch_lab.verdict.observation import Evidence, Failure, Observation, Reading, Status
 
 _LONGEST_DETAIL = 6000
 
@@ -27,6 +27,7 @@ class KernelTrouble(AssertionError):
 class Attempt:
     def __init__(self, name: str, inquest: Inquest) -> None:
         self.console = ""
+        self.readings: list[Reading] = []
         self._name, self._inquest = name, inquest
         self._autopsy = Autopsy()
         self._unexamined: GuestFailure | None = None
@@ -169,6 +170,7 @@ class Attempt:
             crashes=self._autopsy.crashes,
             boot_reports=self._boot.reports,
             detectors_off=self._health.detectors_off,
+            readings=tuple(self.readings) if status is Status.PASSED else (),
             seconds=time.monotonic() - self._started,
             restore_seconds=self._restore_seconds,
         )

@@ -19,9 +19,11 @@ from kpatch_lab.core.cache import digest
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.guest.guest import Guest
+from kpatch_lab.guest.meter import Meter
 from kpatch_lab.guest.snapshot import Launcher
 from kpatch_lab.pytest_plugin import markers
 from kpatch_lab.pytest_plugin.attempt import Attempt, KernelTrouble
+from kpatch_lab.pytest_plugin.measure import STEADY, Measure
 
 if TYPE_CHECKING:
     import drgn
@@ -67,7 +69,10 @@ class CheckSession:
     @pytest.fixture
     def guest_settings(self, request: pytest.FixtureRequest) -> GuestSettings:
         """The series' guest settings with the check's markers on top. Override it to add more."""
-        return markers.settings_for(request.node, self.bench_for(request.node).settings)
+        settings = self.bench_for(request.node).settings
+        if "measure" in request.fixturenames:
+            settings = settings.overridden_by(STEADY)
+        return markers.settings_for(request.node, settings)
 
     @pytest.fixture
     def guest(
@@ -76,6 +81,8 @@ class CheckSession:
         """A guest that was freshly restored for this check."""
         bench = self.bench_for(request.node)
         launcher = bench.launcher
+        if "measure" in request.fixturenames:
+            launcher = launcher.measuring()
 
         def compile_workload(source: str | Path, flags: Sequence[str]) -> Path:
             path = request.path.parent / source
@@ -100,6 +107,13 @@ class CheckSession:
 
         with attached(guest) as prog:
             yield prog
+
+    @pytest.fixture
+    def measure(self, request: pytest.FixtureRequest, guest: Guest) -> Measure:
+        """Measures a command in the guest, for `bench` to compare."""
+        counts = self.bench_for(request.node).launcher.measuring().qemu.counts_instructions
+        meter = Meter(guest, "instructions" if counts else "seconds")
+        return Measure(meter, request.node.stash[ATTEMPT].readings)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:

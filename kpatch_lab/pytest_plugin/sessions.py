@@ -105,6 +105,7 @@ class LabSession(CheckSession):
             Check(
                 id=item.nodeid,
                 proves=item.get_closest_marker("proves") is not None,
+                measures="measure" in getattr(item, "fixturenames", ()),
                 needed_options=markers.needed_options(item),
             )
             for item in items

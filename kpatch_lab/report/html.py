@@ -12,7 +12,7 @@ from pathlib import Path
 import jinja2
 
 from kpatch_lab.core.policy import Policy
-from kpatch_lab.report import outline, structs, summary
+from kpatch_lab.report import costs, outline, structs, summary
 from kpatch_lab.report.escaping import finished_markup
 from kpatch_lab.report.logs import read_logs
 from kpatch_lab.report.states import check_state, findings_of, patch_states
@@ -53,7 +53,12 @@ def render(result: Result, folder: Path | None = None) -> str:
     )
     environment.tests["web_link"] = _WEB_LINK.fullmatch
     environment.filters["duration"] = duration
-    environment.globals |= {"outline": outline, "structs": structs, "summary": summary}
+    environment.globals |= {
+        "costs": costs,
+        "outline": outline,
+        "structs": structs,
+        "summary": summary,
+    }
     style = (files(__package__) / "templates" / "page.css").read_text(encoding="utf-8")
     logs, unread_logs = read_logs(result, folder)
     page = environment.get_template("page.html.j2").render(
@@ -75,7 +80,8 @@ def render(result: Result, folder: Path | None = None) -> str:
 
 def _kinds(result: Result) -> list[str]:
     """A gate's table also has the kinds of which it found nothing."""
-    sought = list(Policy().model_dump(by_alias=True)) if result.command == "gate" else []
+    levels = Policy().model_dump(by_alias=True, exclude_none=True)
+    sought = list(levels) if result.command == "gate" else []
     return list(dict.fromkeys([*sought, *(finding.kind for finding in result.findings)]))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from email.header import Header
 from email.utils import parseaddr
 
-from kpatch_lab.report import outline, summary
+from kpatch_lab.report import costs, outline, summary
 from kpatch_lab.report.escaping import is_message_id, one_line, plain
 from kpatch_lab.report.structs import struct_line
 from kpatch_lab.series.writer import HEADER_CHARSET
@@ -54,6 +54,8 @@ def body(result: Result) -> str:
         _listed("Checks, base -> patched", list(_checks(result))),
         _listed("Mutants", [f"{mutant.name}: {mutant.outcome}" for mutant in result.mutants]),
         _listed("Structs", [struct_line(change) for change in result.structs]),
+        _listed("Cost, base -> patched", costs.cost_lines(result)),
+        _listed("Function sizes", costs.size_lines(result)),
         _listed("Notes", list(result.notes)),
         _listed("Tested with", list(dict.fromkeys(_tools(result)))),
     ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from kpatch_lab.report import outline, summary
+from kpatch_lab.report import costs, outline, summary
 from kpatch_lab.report.escaping import one_line, plain
 from kpatch_lab.report.states import State, patch_states
 from kpatch_lab.report.structs import struct_line
@@ -54,6 +54,9 @@ def _blocks(result: Result) -> Iterator[str]:
     mutants = [[_cell(it.name), it.outcome, _cell(outline.catchers(it))] for it in result.mutants]
     yield _table("Mutants", ["Mutant", "Outcome", "By"], mutants)
     yield _listed("Structs", [struct_line(change) for change in result.structs])
+    measured = [list(map(_cell, row)) for row in costs.cost_rows(result)]
+    yield _table("Cost", [title.capitalize() for title in costs.COLUMNS], measured)
+    yield _listed("Function sizes", costs.size_lines(result))
     yield _listed("Notes", result.notes)
 
 

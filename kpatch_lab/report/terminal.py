@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from kpatch_lab.report import outline, summary
+from kpatch_lab.report import costs, outline, summary
 from kpatch_lab.report.escaping import one_line, plain
 from kpatch_lab.report.states import State, check_state
 from kpatch_lab.report.structs import struct_line
@@ -34,6 +34,8 @@ def render(result: Result, folder: Path | None) -> Text:
         list(_remarks(result, checks)),
         *(list(_findings(result, group)) for group in outline.finding_groups(result)),
         list(_structs(result)),
+        _aligned(list(_cost_rows(result))),
+        [Text(plain(line)) for line in costs.size_lines(result)],
         [_line("Cause", "bold"), Text(plain(cause))] if cause else [],
         [verdict, *([Text(plain(f"Logs, configs and result.json: {folder}"))] if folder else [])],
     ]
@@ -71,6 +73,12 @@ def _mutant_rows(result: Result) -> Iterator[list[Text]]:
     for mutant in result.mutants:
         style = "green" if mutant.outcome is MutantOutcome.CAUGHT else "red"
         yield [_line(mutant.name), _line(mutant.outcome, style), _line(outline.catchers(mutant))]
+
+
+def _cost_rows(result: Result) -> Iterator[list[Text]]:
+    if result.measurements:
+        yield [_line(title, "bold") for title in costs.COLUMNS]
+    yield from ([_line(cell) for cell in row] for row in costs.cost_rows(result))
 
 
 def _remarks(result: Result, checks: Sequence[CheckResult]) -> Iterator[Text]:

@@ -1,10 +1,11 @@
 """Which lines differ between trees, where the others went, and which patch did it."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kpatch_lab.source.store import GitStore, Source, call_git_for_bytes
+from kpatch_lab.source.store import GitStore, Source
 
 _HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.M)
 _ABSENT = re.compile("0+")
@@ -42,11 +43,15 @@ def _follow(line: int, hunks: Sequence[tuple[range, range]]) -> range:
     return range(line + shift, line + shift + 1)
 
 
+def is_prose(path: str) -> bool:
+    return path in ("MAINTAINERS", "CREDITS", "README") or path.endswith(".rst")
+
+
 def file_changes(store: GitStore, old: Source, new: Source) -> list[FileChange]:
     """With renames. A binary file and a change of mode have no hunks."""
     arguments = ("diff-tree", "-r", "-M", "--no-abbrev", old.tree, new.tree)
-    fields = iter(store.git(*arguments, "-z").split("\0")[:-1])
-    patch = call_git_for_bytes(store.command(), [*arguments, "-U0", "--full-index"])
+    fields = iter(os.fsdecode(store.about_objects(*arguments, "-z")).split("\0")[:-1])
+    patch = store.about_objects(*arguments, "-U0", "--full-index")
     hunks = {}
     for part in re.split(rb"^diff --git ", patch, flags=re.M)[1:]:
         if index := re.search(rb"^index (\w+)\.\.(\w+)", part, re.M):

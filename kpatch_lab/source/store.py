@@ -34,6 +34,7 @@ _CONFIG = (
     # Otherwise each git process keeps a whole kernel's pack mapped.
     *("core.packedGitWindowSize=8m", "core.packedGitLimit=32m"),
 )
+_MOST_ANSWERS = 1000
 # Files must come out as the bytes that went in, whatever a tree's .gitattributes says.
 _NO_CONVERSION = "* -text -filter -ident -working-tree-encoding\n"
 
@@ -94,6 +95,7 @@ class GitStore:
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
         self.path = cache.root / "git"
+        self._answers: dict[tuple[str, ...], bytes] = {}
         attributes = self.path / "info" / "attributes"
         if not attributes.exists():
             with locked(cache.root / "locks" / "git-init", "the git store"):
@@ -107,6 +109,14 @@ class GitStore:
 
     def git(self, *args: str, env: Mapping[str, str] | None = None, stdin: bytes = b"") -> str:
         return call_git(self.command(env), args, stdin)
+
+    def about_objects(self, *args: str) -> bytes:
+        """For a command that names objects by their ids, and so has only one answer."""
+        if args not in self._answers:
+            if len(self._answers) > _MOST_ANSWERS:
+                self._answers.clear()
+            self._answers[args] = call_git_for_bytes(self.command(), args)
+        return self._answers[args]
 
     def source(self, revision: str) -> Source:
         return Source(*self.git("rev-parse", revision, f"{revision}^{{tree}}").split())
@@ -141,7 +151,17 @@ class GitStore:
             self.git("-C", str(into), "checkout-index", "-fz", "--stdin", env=env, stdin=listed)
 
     def changed_files(self, old: Source, new: Source) -> list[str]:
-        return self.git("diff-tree", "-r", "-z", "--name-only", old.tree, new.tree).split("\0")[:-1]
+        return list(self.changed_blobs(old, new))
+
+    def changed_blobs(self, old: Source, new: Source) -> dict[str, str]:
+        """For each file that differs, its mode and blob in `new`."""
+        if old.tree == new.tree:
+            return {}
+        fields = self.about_objects("diff-tree", "-r", "-z", old.tree, new.tree).split(b"\0")[:-1]
+        return {
+            os.fsdecode(path): " ".join(said.decode().split()[1::2])
+            for said, path in zip(fields[::2], fields[1::2], strict=True)
+        }
 
     def copy_objects(self, from_repository: Sequence[str], objects: Sequence[str]) -> None:
         """Copy those of `objects` that are missing here; the other repository is only read."""

@@ -51,6 +51,7 @@ def _found(result: Result) -> dict[str, str]:
     found = {"The verdict": str(result.verdict)}
     found |= {f"{it.id} ({it.arch})": str(it.outcome) for it in result.checks}
     found |= {f"The mutant {it.name} ({it.arch})": str(it.outcome) for it in result.mutants}
+    found |= {f"The cost of {it.label} ({it.arch})": str(it.outcome) for it in result.measurements}
     for it in result.findings:
         place = f" in {it.file}" * bool(it.file) + f" of patch {it.patch}" * bool(it.patch)
         found[f"The finding {it.kind}{place}"] = str(it.severity)

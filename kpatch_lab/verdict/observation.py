@@ -1,6 +1,7 @@
 """What one run of one check on one kernel showed."""
 
 from enum import StrEnum
+from typing import Literal
 
 from kpatch_lab.core.data import Record
 from kpatch_lab.crash.model import Crash
@@ -31,6 +32,7 @@ class Evidence(StrEnum):
 class Check(Record):
     id: str
     proves: bool = False
+    measures: bool = False  # it uses the `measure` fixture
     needed_options: tuple[str, ...] = ()
     foreign: bool = False  # it is not the series' own, so it may fail on the base as well
 
@@ -38,6 +40,13 @@ class Check(Record):
         """Whether `name` is this check's id or its tail, with or without parameters."""
         forms = (self.id, self.id.partition("[")[0])
         return any(form == name or form.endswith(f"::{name}") for form in forms)
+
+
+class Reading(Record):
+    name: str
+    unit: Literal["instructions", "seconds"]
+    per: str
+    value: float
 
 
 class Observation(Record):
@@ -52,6 +61,7 @@ class Observation(Record):
     crashes: tuple[Crash, ...] = ()  # the reports, decoded, and what a post-mortem found
     boot_reports: tuple[KernelReport, ...] = ()
     detectors_off: tuple[str, ...] = ()
+    readings: tuple[Reading, ...] = ()
     seconds: float = 0
     restore_seconds: float | None = None
 

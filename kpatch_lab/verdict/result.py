@@ -47,6 +47,13 @@ class MutantOutcome(StrEnum):
     ERROR = "error"
 
 
+class Cost(StrEnum):
+    MORE = "more"
+    LESS = "less"
+    NO_DIFFERENCE = "no-difference-shown"
+    UNPAIRED = "not-compared"
+
+
 class Part(Record):
     # Later releases may add keys without changing the format's number.
     model_config = ConfigDict(extra="allow", populate_by_name=True)
@@ -180,6 +187,33 @@ class StructChange(Part):
     details: tuple[str, ...] = Field(default=(), description="members added, gone or moved")
 
 
+class Measurement(Part):
+    check: str
+    name: str = Field(description="what tells it from the check's others, if it has several")
+    arch: str
+    unit: Literal["instructions", "seconds"]
+    per: str = Field(description="the operation that the values are for; empty for a whole run")
+    outcome: Cost
+    base: tuple[float, ...] = Field(description="one value for each round")
+    patched: tuple[float, ...]
+    percent: float | None = Field(description="the mean change")
+    interval: tuple[float, float] | None = Field(description="its 99% confidence interval")
+
+    @property
+    def label(self) -> str:
+        function = self.check.partition("::")[2] or self.check
+        return f"{function}: {self.name}" if self.name else function
+
+
+class SizeChange(Part):
+    """In bytes. `before` is null for a new function, and `after` for one that is gone."""
+
+    function: str
+    arch: str
+    before: int | None
+    after: int | None
+
+
 class Result(Part):
     schema_version: Literal[1] = Field(alias="schema")
     lab_version: str
@@ -199,6 +233,8 @@ class Result(Part):
     policy: dict[str, str] = Field(default={}, description="the kinds not at their default")
     diff: tuple[FileDiff, ...] = Field(default=(), description="the whole series, marked")
     structs: tuple[StructChange, ...] = ()
+    measurements: tuple[Measurement, ...] = ()
+    sizes: tuple[SizeChange, ...] = ()
 
     def to_json(self) -> str:
         return self.model_dump_json(by_alias=True, indent=2) + "\n"

@@ -71,7 +71,9 @@ def _prepare_and_run(
     if not bug and not paths:
         raise InputError("Say what goes bad: give --checks PATH or --repro REPRODUCER.")
     suite = Suite(paths, series.fixtures, options.one_architecture(series).name, choices.keyword)
-    checks = () if bug else suite.collect()
+    checks = [] if bug else [check for check in suite.collect() if not check.measures]
+    if not bug and not checks:
+        raise InputError("These checks only measure, and `bisect` needs one that fails.")
 
     rig, kernels = prepare_kernels(series, options)
     trees = kernels.trees

@@ -82,11 +82,13 @@ class StoredOptions(Record):
     mutants: bool = False
     coverage: bool = False
     boot_each: bool = False
+    bench: bool = False
+    script: str | None = None
 
 
 class Index(Record):
     format: Literal[1]
-    command: Literal["run", "gate", "repro", "bisect"]
+    command: Literal["run", "gate", "bench", "repro", "bisect"]
     series: Annotated[tuple[StoredSeries, ...], Field(min_length=1)]  # from the bottom up
     second: tuple[StoredSeries, ...] = ()  # the fix, or the revision to compare with
     options: StoredOptions

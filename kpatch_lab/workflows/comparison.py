@@ -15,11 +15,13 @@ from kpatch_lab.guest.trace import Trace
 from kpatch_lab.source.changes import Blame as LineBlame
 from kpatch_lab.source.changes import ChangedLines
 from kpatch_lab.verdict.compare import compare
+from kpatch_lab.verdict.cost import cost_findings, measurements
 from kpatch_lab.verdict.findings import boot_findings, detector_findings, under_policy
 from kpatch_lab.verdict.lines import Marks, Reach, is_kernel_code
 from kpatch_lab.verdict.observation import Check, Runs
 from kpatch_lab.verdict.result import Outcome
 from kpatch_lab.workflows.blame import Blame
+from kpatch_lab.workflows.costs import measure_in_turn, size_changes
 from kpatch_lab.workflows.coverage import measuring
 from kpatch_lab.workflows.each_patch import build_each_patch
 from kpatch_lab.workflows.in_tree import InTreeTests
@@ -48,7 +50,8 @@ class Comparison:
         depth: Depth,
         record: RunRecord,
     ) -> None:
-        self.sides, self.checks = sides, checks
+        self.sides, self.checks = sides, [check for check in checks if not check.measures]
+        self._measuring = [check for check in checks if check.measures]
         self._kernels, self._trees = sides.kernels, sides.kernels.trees
         self._changed, self._depth, self._record = changed, depth, record
         self._in_tree = InTreeTests(sides, depth.in_tree)
@@ -71,8 +74,10 @@ class Comparison:
             error.patch = blame.failed_boot() if blame and error.kind == "boot" else error.patch
             raise
         base_runs = self._run_all(base, patched, base_boot)
+        if self._measuring:
+            self._measure(base, patched, base_runs)
 
-        known = {check.id: check for check in self.checks or BUILT_IN}
+        known = {check.id: check for check in (*(self.checks or BUILT_IN), *self._measuring)}
         repeating = mere_summaries(base_runs, self.patched_runs)
         names = (name for name in (*base_runs, *self.patched_runs) if name not in repeating)
         in_tree = {name: Check(id=name, foreign=True) for name in names}
@@ -104,6 +109,16 @@ class Comparison:
                 lambda side: self._run(side, patched, own, own != regressed),
             )
             self._record.findings += under_policy(found, self._record.policy)
+
+    def _measure(self, base: Side, patched: Side, base_runs: Runs) -> None:
+        arch, record = self.sides.arch, self._record
+        before, after = measure_in_turn(self.sides, base, patched, self._measuring)
+        base_runs |= before
+        self.patched_runs |= after
+        found = [it for name in after for it in measurements(name, arch, before[name], after[name])]
+        record.measurements += found
+        record.findings += cost_findings(found, arch, record.policy.max_slowdown)
+        record.sizes += size_changes(base, patched)
 
     def _with_frames(
         self, side: Side, reports: Sequence[KernelReport], new: Sequence[KernelReport]

@@ -13,11 +13,12 @@ from kpatch_lab.build.config import format_options
 from kpatch_lab.build.diagnostics import Diagnostic, compiled_objects, read_diagnostics
 from kpatch_lab.build.failure import BuildFailed, failed_targets
 from kpatch_lab.build.progress import ObjectCounter
+from kpatch_lab.build.update import Update
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import digest
 from kpatch_lab.core.policy import Policy
-from kpatch_lab.source.changes import changed_lines
+from kpatch_lab.source.changes import changed_lines, is_prose
 from kpatch_lab.verdict.result import Finding, Severity
 from kpatch_lab.workflows.kernels import Kernels
 from kpatch_lab.workflows.old_warnings import OldWarnings
@@ -70,7 +71,9 @@ class _Walk:
         with self.builder.workspace(trees.beneath) as workspace:
             with self.kernels.base_at_fault():
                 title = f"the base's objects ({self.kernels.arch})"
-                self.builder.compile(workspace, trees.beneath, self.kernels.base_config, title)
+                self.builder.compile(
+                    workspace, trees.beneath, self.kernels.base_config, title, wants_kernel=False
+                )
             with self.builder.confined(workspace, trees.after_each):
                 for patch, config in zip(trees.patches, self.configs, strict=True):
                     try:
@@ -100,27 +103,24 @@ class _Walk:
         before, source = (trees.beneath, *trees.after_each)[number - 1 : number + 1]
         wants_kernel = self.keep_each or number == len(trees.patches)
         changed = trees.store.changed_files(before, source)
-        if all(map(_is_prose, changed)) and not wants_kernel and number - 1 not in self.failures:
+        if all(map(is_prose, changed)) and not wants_kernel and number - 1 not in self.failures:
             return
         title = f"patch {number}/{len(trees.patches)} ({self.kernels.arch})"
         workspace.checkout(source)
         with events.stage("build", f"build {title}") as stage:
-            counter = ObjectCounter(stage, workspace, config, changed)
-            workspace.write_config(format_options(config))
-            first = self._compile_with_warnings(workspace, config, counter)
+            update = Update(stage, workspace, source, config, wants_kernel)
+            with update.narrowed():
+                first = self._compile_with_warnings(workspace, config, update.counter)
             # Beside an error, warnings only follow from it.
             failed = {None, *failed_targets(first)}
             self.seen[number] = [it for it in read_diagnostics(first) if it.target not in failed]
-            built = workspace.make(*self.builder.targets(config), on_line=counter.count)
-            if built.returncode:
-                raise BuildFailed.from_log(built.log)
-            workspace.mark_built(source)
+            built = update.finish(self.builder.targets(config))
             if wants_kernel:
-                self.builder.keep(workspace, source, config, first + built.log)
+                self.builder.keep(workspace, source, config, first + built)
             self.seen[number] += read_diagnostics(first)
-            self.seen[number] += [it for it in read_diagnostics(built.log) if it.file is None]
+            self.seen[number] += [it for it in read_diagnostics(built) if it.file is None]
             # Those whose flags the patch changed, the boot loader's, and any that was cut off.
-            rest = compiled_objects(built.log) - (compiled_objects(first) - failed)
+            rest = compiled_objects(built) - (compiled_objects(first) - failed)
             rest.discard(_AT_EVERY_LINK)
             if rest := {name for name in rest if self.wanted and _has_source(workspace, name)}:
                 again = extra_warnings.compile_again(workspace, rest, bool(self.sparse))
@@ -182,10 +182,6 @@ class _Walk:
         lines = changed_lines(self.trees.store, self.trees.beneath, self.trees.after_each[:number])
         author = lines.added.get(diagnostic.file or "", {}).get(diagnostic.line or 0)
         return author if author is not None and author in self.failures else number
-
-
-def _is_prose(path: str) -> bool:
-    return path in ("MAINTAINERS", "CREDITS", "README") or path.endswith(".rst")
 
 
 def _has_source(workspace: Workspace, name: str) -> bool:

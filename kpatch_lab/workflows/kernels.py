@@ -142,10 +142,12 @@ class Kernels:
         return config
 
     def _carried(self, old: Source, config: Config, new: Source, title: str) -> Config:
-        changed = self.trees.store.changed_files(old, new)
-        if any(map(_SHAPES_THE_CONFIG.fullmatch, changed)):
-            return self.builder.configure(new, title, on_top(config, self.wishes))
-        return config
+        changed = self.trees.store.changed_blobs(old, new).items()
+        shaping = [f"{path} {blob}" for path, blob in changed if _SHAPES_THE_CONFIG.fullmatch(path)]
+        if not shaping:
+            return config
+        kind = digest(old.tree, *shaping)
+        return self.builder.configure(new, title, on_top(config, self.wishes), kind)
 
     @contextmanager
     def base_at_fault(self) -> Iterator[None]:

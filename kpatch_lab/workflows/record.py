@@ -22,11 +22,13 @@ from kpatch_lab.verdict.result import (
     FileDiff,
     Finding,
     KernelInfo,
+    Measurement,
     MutantResult,
     PatchInfo,
     Result,
     SeriesInfo,
     Severity,
+    SizeChange,
     StructChange,
     Timing,
     Verdict,
@@ -49,6 +51,8 @@ class RunRecord:
     mutants: list[MutantResult] = field(default_factory=list)
     kernels: list[KernelInfo] = field(default_factory=list)
     structs: list[StructChange] = field(default_factory=list)
+    measurements: list[Measurement] = field(default_factory=list)
+    sizes: list[SizeChange] = field(default_factory=list)
     reach: Reach = field(default_factory=Reach)
     diff: tuple[FileDiff, ...] = ()
     notes: list[str] = field(default_factory=list)
@@ -130,9 +134,11 @@ class RunRecord:
             "selection": self.selection,
             "command": self.command,
             "started": self.started.isoformat(timespec="seconds"),
-            "policy": dict(self.policy.departures),
+            "policy": self.policy.departures,
             "diff": self.diff,
             "structs": tuple(self.structs),
+            "measurements": tuple(self.measurements),
+            "sizes": tuple(self.sizes),
         }
 
 

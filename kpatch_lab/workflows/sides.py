@@ -76,7 +76,12 @@ class Sides:
         return read_boot(boot_and_file(self.out, self.rig, side.name, side.kernel, inquest, trace))
 
     def check(
-        self, side: Side, headers_of: Side, checks: Sequence[Check], trace: Trace | None = None
+        self,
+        side: Side,
+        headers_of: Side,
+        checks: Sequence[Check],
+        trace: Trace | None = None,
+        repeat: int | None = None,
     ) -> Runs:
         if not checks:
             return {}
@@ -90,4 +95,4 @@ class Sides:
             trace=trace,
             inquest=self.inquest(side),
         )
-        return self.suite.run(checks, target, self.repeat, self.kernels.title(side.name))
+        return self.suite.run(checks, target, repeat or self.repeat, self.kernels.title(side.name))

@@ -1,11 +1,12 @@
 """From a series to its verdict."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from kpatch_lab.build.kconfig import defined_options
+from kpatch_lab.checks.pytest_process import starting_ahead
 from kpatch_lab.checks.pytest_runner import Suite
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import Cache
@@ -22,6 +23,7 @@ from kpatch_lab.workflows.comparison import Comparison, Depth
 from kpatch_lab.workflows.compile_only import compile_only
 from kpatch_lab.workflows.derived_fallback import on_derived_config
 from kpatch_lab.workflows.in_tree_choice import (
+    InTreeChoice,
     choose_in_tree,
     refuse_unknown_targets,
     rig_for_in_tree,
@@ -29,6 +31,7 @@ from kpatch_lab.workflows.in_tree_choice import (
 from kpatch_lab.workflows.inputs import Inputs, revision_to_compare, series_to_judge
 from kpatch_lab.workflows.kernels import Kernels
 from kpatch_lab.workflows.marked_diff import marked_diff
+from kpatch_lab.workflows.measuring import check_of, checks_for
 from kpatch_lab.workflows.mutants import try_mutants
 from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.output import OutputFolder
@@ -63,6 +66,8 @@ class RunOptions:
     coverage: bool = False
     policy: Path | None = None
     boot_each: bool = False
+    bench: bool = False
+    script: str | None = None  # what `bench` measures in the place of checks
 
 
 def validate(inputs: Inputs, options: Options, run: RunOptions) -> Finished:
@@ -70,10 +75,16 @@ def validate(inputs: Inputs, options: Options, run: RunOptions) -> Finished:
     cache = Cache.open()
     out = OutputFolder(cache, run.out)
     unread = Series(" ".join(inputs.names))
-    command = "gate" if options.gated else "run"
+    command = "bench" if run.bench else "gate" if options.gated else "run"
     record = RunRecord(command, unread, BaseInfo(declared=options.base), run.keyword)
-    with events.subscribed(record.listen), record.as_findings():
-        _Validation(cache, inputs, options, run, out, record).run()
+    with (
+        events.subscribed(record.listen),
+        record.as_findings(),
+        check_of(run.script) as written,
+        starting_ahead(0 if run.bench else 2),  # it would disturb a timed run
+    ):
+        choices = replace(run, checks=written or run.checks)
+        _Validation(cache, inputs, options, choices, out, record).run()
     return Finished.written(record.result(), record, out)
 
 
@@ -93,9 +104,10 @@ class _Validation:
         architectures = options.architectures(series)
         suites = [self._suite(series, against, arch.name) for arch in architectures]
         in_tree = choose_in_tree(series, choices.kunit, choices.kselftest)
-        if not in_tree and not any(suite.paths for suite in suites):
+        in_tree = InTreeChoice() if choices.bench else in_tree
+        checks = [checks_for(record, self._collect(suite, series, against)) for suite in suites]
+        if not in_tree and not any(checks):
             record.notes.append(_NO_CHECKS)
-        checks = [self._collect(suite, series, against) for suite in suites]
         sandboxed = wants_sandbox(options, [series, against] if against else [series])
         rigs = [prepare_rig(self.cache, it, series, options, sandboxed) for it in architectures]
 

@@ -1,44 +1,26 @@
-"""--image host, --share and --net, all on one kernel: fault-events with their options."""
+"""--image host, --share and --net, all on one kernel: the base with their options."""
 
 import socket
-import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-from lab import ROOT, appended, lab, outcomes, run, write_patch
+from lab import appended, lab, outcomes, run, write_patch
 
 from kpatch_lab.core import process
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.guest.outfit import Step
-from kpatch_lab.series.reader import read_series
+from kpatch_lab.series.model import Series
 from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.single import choose_kernel
 
-SERIES = ROOT / "patches/fault-events"
-PAGES = 4000
-TOUCH = f"""
-#include <fcntl.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-int main(int argc, char **argv)
-{{
-	size_t size = {PAGES} * sysconf(_SC_PAGESIZE);
-	char *area = mmap(NULL, size, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-	if (!strcmp(argv[1], "kernel"))
-		return read(open("/dev/zero", O_RDONLY), area, size) != size;
-	memset(area, 1, size);
-	return 0;
-}}
-"""
+BASE = ("--base", "6.12")
 
 
 def guest_says(script, *options, **kwargs):
-    done = lab("exec", SERIES, "--timeout", "600", *options, "--", f"set -e; {script}", **kwargs)
+    done = lab("exec", *BASE, "--timeout", "600", *options, "--", f"set -e; {script}", **kwargs)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
 
@@ -70,19 +52,13 @@ def server():
         listener.shutdown(socket.SHUT_RDWR)
 
 
-def test_real_perf_counts_the_new_event(tmp_path):
+def test_installed_tools_run():
     perf = process.require("perf", "linux-perf")
-    subprocess.run(["gcc", "-xc", "-", "-o", tmp_path / "touch"], input=TOUCH.encode(), check=True)
-    # The installed perf does not know the event's name, so it is given the number.
-    events = "page-faults,software/config=12,name=vma-lock-faults/,software/config=13,name=next/"
-    script = f"for who in user kernel; do {perf} stat -x, --log-fd 1 -e {events} ./touch $who; done"
-    rows = [line.split(",") for line in guest_says(script, "--image", "host", cwd=tmp_path)]
+    script = f"{perf} stat -x, --log-fd 1 -e page-faults {sys.executable} -c 'print(6 * 7)'"
+    answer, counted = guest_says(script, "--image", "host")
 
-    by_user, by_kernel = ({row[2]: row[0] for row in part} for part in (rows[:3], rows[3:]))
-    assert PAGES <= int(by_user["vma-lock-faults"]) <= int(by_user["page-faults"]) < PAGES + 500
-    # A fault in kernel mode never tries the VMA lock.
-    assert int(by_kernel["vma-lock-faults"]) < 500 < PAGES <= int(by_kernel["page-faults"])
-    assert by_user["next"] == "<not supported>"
+    assert (answer, counted.split(",")[2]) == ("42", "page-faults")
+    assert int(counted.split(",")[0]) > 100
 
 
 def test_host_image_starts_here_and_never_changes_the_host(folder):
@@ -98,11 +74,11 @@ def test_host_image_starts_here_and_never_changes_the_host(folder):
 
 
 def test_host_image_has_the_guests_own_kernel_files():
-    script = """cat /proc/1/comm; grep -c vma_lock_fallback /proc/vmstat; ls /sys/class/net
-        ls -d /sys/kernel/tracing/events/vma_lock; stat -fc %T /dev/pts /dev/shm /run /tmp"""
+    script = """cat /proc/1/comm; grep -c ^pgfault /proc/vmstat; ls /sys/class/net
+        ls -d /sys/kernel/tracing/events/sched; stat -fc %T /dev/pts /dev/shm /run /tmp"""
 
     assert guest_says(script, "--image", "host") == [
-        *("init", "2", "lo", "/sys/kernel/tracing/events/vma_lock"),
+        *("init", "1", "lo", "/sys/kernel/tracing/events/sched"),
         *("devpts", "tmpfs", "tmpfs", "overlayfs"),
     ]
 
@@ -127,14 +103,14 @@ def test_share_brings_nothing_else_and_outlasts_a_crash(tmp_path, folder):
     script = "basename ../*; ls -A .. | wc -l; ls /sys/class/net; echo kept >log; "
     script += "echo c >/proc/sysrq-trigger"
     (tmp_path / "private").touch()
-    done = lab("exec", SERIES, "--timeout", "600", "--share", ".", "--", script, cwd=folder)
+    done = lab("exec", *BASE, "--timeout", "600", "--share", ".", "--", script, cwd=folder)
 
     assert (done.returncode, done.stdout.splitlines()) == (125, [folder.name, "1", "lo"])
     assert (folder / "log").read_text() == "kept\n"
 
 
 def test_shell_and_inspect(folder):
-    options = (SERIES, "--image", "host", "--timeout", "600")
+    options = (*BASE, "--image", "host", "--timeout", "600")
     code = "print(guest.run('cat given').stdout, find_task(1).fs.root.mnt.mnt_sb.s_id.string_())"
 
     assert lab("shell", *options, input="cat given\n", cwd=folder).stdout == "from the host\n"
@@ -142,7 +118,7 @@ def test_shell_and_inspect(folder):
 
 
 def test_guests_of_one_snapshot_run_at_once_and_share_only_their_shares(folder):
-    chosen = choose_kernel(read_series([str(SERIES)]), Options(image="host", share=(str(folder),)))
+    chosen = choose_kernel(Series("base"), Options(base="6.12", image="host", share=(str(folder),)))
     snapshot = chosen.rig.launcher.snapshot(chosen.kernel, chosen.rig.settings)
     all_wrote = threading.Barrier(2, timeout=600)
 
@@ -160,7 +136,7 @@ def test_guests_of_one_snapshot_run_at_once_and_share_only_their_shares(folder):
 
 
 def test_crash_while_mounting_is_an_error_and_no_failure_of_the_check(folder):
-    chosen = choose_kernel(read_series([str(SERIES)]), Options(share=(str(folder),)))
+    chosen = choose_kernel(Series("base"), Options(base="6.12", share=(str(folder),)))
     snapshot = chosen.rig.launcher.snapshot(chosen.kernel, chosen.rig.settings)
     crash = Step("crash", ("sh", "-c", "echo c >/proc/sysrq-trigger"))
     doomed = replace(snapshot, outfit=replace(snapshot.outfit, after_restoring=(crash,)))
@@ -177,8 +153,7 @@ def test_checks_get_the_manifests_guest(tmp_path, server, command):
     (series / "data/given").write_text("shared")
     (series / "idle.c").write_text("int main(void) { return 7; }\n")
     (series / "series.toml").write_text(
-        f'base = "6.12"\nrequires = ["{SERIES}"]\n'
-        '[guest]\nimage = "host"\nshare = ["data:ro"]\ntimeout = 120\n'
+        'base = "6.12"\n[guest]\nimage = "host"\nshare = ["data:ro"]\ntimeout = 120\n'
     )
     (series / "test_x.py").write_text(f"""
 import pytest
