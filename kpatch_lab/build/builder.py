@@ -131,9 +131,8 @@ class Builder:
     ) -> str:
         """Bring the objects of `workspace`, which holds `source`, up to date. Returns the log."""
         with events.stage("build", f"build {title}") as stage:
-            return Update(stage, workspace, source, config, wants_kernel).finish(
-                self.targets(config)
-            )
+            update = Update(stage, workspace, source, config, wants_kernel)
+            return update.finish(self.targets(config))
 
     def targets(self, config: Options) -> list[str]:
         modules = ["modules"] if config.get("MODULES") == "y" else []

@@ -7,8 +7,9 @@ from kpatch_lab.build.libraries import find_libraries, read_elf
 from kpatch_lab.build.programs import compile_program
 from kpatch_lab.build.toolchain import Toolchain
 from kpatch_lab.core.cache import Cache
-from kpatch_lab.core.data import VMIMAGES, read_bytes, read_text
+from kpatch_lab.core.data import read_bytes, read_text
 from kpatch_lab.core.errors import InputError, LabError
+from kpatch_lab.guest.image import compiled_agent
 
 _PROGRAM = "/root/repro"
 
@@ -62,7 +63,7 @@ def prepare_reproducer(
 
 def _libraries(cache: Cache, toolchain: Toolchain, path: Path) -> dict[str, bytes]:
     elf = read_elf(path)
-    agent = read_elf(compile_program(cache, toolchain, VMIMAGES / "agent" / "agent.c", ["-s"]))
+    agent = read_elf(compiled_agent(cache, toolchain))
     if elf is None or agent is None:
         raise InputError(f"{path} is a damaged ELF file.")
     # A 32-bit program may run on its 64-bit relative; the guest's kernel decides that.

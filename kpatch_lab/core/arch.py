@@ -18,6 +18,7 @@ class QemuTarget(Record):
     serial_device: str
     vmcoreinfo_device: bool
     cmdline: str
+    counting_cmdline: str = ""  # added while instructions are counted
 
 
 class Driver(Record):

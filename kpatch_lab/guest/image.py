@@ -70,8 +70,19 @@ def make_image(cache: Cache, toolchain: Toolchain, name: str) -> Image:
     return Image(folder / "initramfs", image.setup, _MEMORY_PER_BYTE * megabytes)
 
 
+def compiled_agent(cache: Cache, toolchain: Toolchain) -> Path:
+    """Unlike a workload it includes only the C library, so nothing is preprocessed to find it."""
+    source = VMIMAGES / "agent" / "agent.c"
+
+    def fill(into: Path) -> None:
+        shutil.copy(compile_program(cache, toolchain, source, ["-s"]), into / "agent")
+
+    key = digest(toolchain.arch.name, toolchain.description, source.read_bytes())
+    return cache.entry("programs", key, fill) / "agent"
+
+
 def _initramfs(cache: Cache, toolchain: Toolchain, recipe: ImageRecipe) -> Image:
-    agent = compile_program(cache, toolchain, VMIMAGES / "agent" / "agent.c", ["-s"])
+    agent = compiled_agent(cache, toolchain)
     contents = {"init": agent.read_bytes()}
     for path, program in recipe.programs.items():
         binary = _static_program(cache, toolchain, Path(path).name, program, like=agent)

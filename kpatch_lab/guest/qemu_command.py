@@ -32,6 +32,8 @@ class Qemu:
         """All that shapes the virtual machine, and so all that a snapshot depends on."""
         target = self.arch.qemu
         default_cpu = "host" if self.accelerator.name == "kvm" else target.cpu
+        counting = target.counting_cmdline if self.counts_instructions else ""
+        cmdline = " ".join(filter(None, (target.cmdline, counting, _CMDLINE, settings.cmdline)))
         return [
             *("-nodefaults", "-no-user-config", "-display", "none", "-nic", "none"),
             *("-machine", target.machine, "-accel", self.accelerator.option),
@@ -40,7 +42,7 @@ class Qemu:
             # An x86 guest without ACPI finds only the first CPU of each socket.
             *("-smp", f"{settings.cpus},sockets={settings.cpus}"),
             *("-kernel", str(kernel), "-initrd", str(initramfs)),
-            *("-append", f"{target.cmdline} {_CMDLINE} {settings.cmdline}".strip()),
+            *("-append", cmdline),
             *("-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"),
             *("-device", target.serial_device, "-device", "virtserialport,chardev=agent"),
             *(("-device", "vmcoreinfo") if target.vmcoreinfo_device else ()),

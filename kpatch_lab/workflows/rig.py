@@ -53,7 +53,7 @@ def prepare_rig(cache: Cache, arch: Arch, series: Series, options: Options, sand
         settings = settings.overridden_by(GuestSettings(timeout=unscaled))
     launcher = Launcher(cache, find_toolchain(arch), qemu)
     launcher.image(settings.image)
-    toolchain = find_toolchain(arch, options.llvm)
+    toolchain = find_toolchain(arch, llvm=True) if options.llvm else launcher.toolchain
     return Rig(
         arch,
         toolchain,
