@@ -132,7 +132,9 @@ class Workspace:
         variables = [f"O={OBJECTS}", *self.toolchain.make_variables(ccache)]
         argv = ["make", jobs, "--output-sync=target", *variables, *args]
         (self.objects / WHOLE).unlink(missing_ok=True)
-        return self.run(argv, on_line=on_line)
+        result = self.run(argv, on_line=on_line)
+        (self.objects / WHOLE).unlink(missing_ok=True)  # the tree has no say in it
+        return result
 
     def run(
         self,
@@ -228,8 +230,10 @@ def _settings(config: str) -> set[str]:
 
 
 def _read_source(path: Path) -> Source | None:
+    """A stranger's Makefile may have written the file, and git gets its words as arguments."""
     try:
-        return Source(**json.loads(path.read_text()))
+        source = Source(**json.loads(path.read_text()))
+        return source if fullmatch(r"[0-9a-f]{40,64}", source.tree) else None
     except (OSError, ValueError, TypeError):
         return None
 

@@ -24,7 +24,7 @@ def cost_rows(result: Result) -> list[tuple[str, ...]]:
 
 
 def cost_lines(result: Result) -> list[str]:
-    return ["{}, in {}: {} -> {}, {}".format(*row) for row in cost_rows(result)]
+    return ["{2} -> {3} {1}, {4}: {0}".format(*row) for row in cost_rows(result)]
 
 
 def size_lines(result: Result, *, whole: bool = False) -> list[str]:

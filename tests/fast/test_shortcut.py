@@ -1,0 +1,110 @@
+"""When a build may leave folders out. tests/slow compares such kernels with clean builds."""
+
+import json
+import os
+import subprocess
+from importlib.resources import files
+
+import pytest
+
+from kpatch_lab.build.checkout import WHOLE
+from kpatch_lab.build.workspace import Workspace
+from kpatch_lab.core.errors import SeriesError
+
+from .test_build import compiled, kernels, says
+
+
+@pytest.fixture
+def narrowed(monkeypatch):
+    """The folders of each shortcut that was taken."""
+    taken, real = [], Workspace.narrowed_to
+    monkeypatch.setattr(
+        Workspace, "narrowed_to", lambda *args: taken.append(args[1]) or real(*args)
+    )
+    return taken
+
+
+def steady(repo, files=None):
+    """The kernels of a changed C file, with the base built."""
+    repo.edit("kernel/speed.c", "slow", "steady")
+    repo.commit("Be steady", files)
+    both = kernels(repo)
+    assert says(both.base) == "42 slow"
+    return both
+
+
+def test_a_c_file_takes_it(repo, narrowed):
+    patched = steady(repo, {"Documentation/speed.rst": "Steady.\n"}).patched
+
+    assert (says(patched), compiled(patched)) == ("42 steady", {"kernel/speed.o"})
+    assert narrowed == [{".", "kernel"}]
+
+
+@pytest.mark.parametrize(
+    "also", ["include/answer.h", "Kbuild", "drivers/extra-dev.c", "tools/new.c", "data.bin"]
+)
+def test_anything_else_goes_the_long_way(repo, narrowed, also):
+    old = (repo.path / also).read_text() if (repo.path / also).exists() else ""
+
+    assert (says(steady(repo, {also: old + "\n"}).patched), narrowed) == ("42 steady", [])
+
+
+def test_so_does_a_file_that_also_goes_into_what_is_not_linked(repo, narrowed):
+    both = steady(repo)
+    with both.builder.workspace(both.trees.base) as workspace:
+        record = "source_kernel/offsets.s := ../kernel/offsets.c\n# ../drivers/../kernel/speed.c\n"
+        (workspace.objects / "kernel/.offsets.s.cmd").write_text(record)
+
+    assert (says(both.patched), narrowed) == ("42 steady", [])
+
+
+def test_and_a_build_after_any_other_make(repo, narrowed):
+    both = steady(repo)
+    with both.builder.workspace(both.trees.base) as workspace:
+        workspace.make("prepare")
+
+    assert (says(both.patched), narrowed) == ("42 steady", [])
+
+
+def test_a_makefile_cannot_call_its_objects_whole(repo):
+    both = steady(repo)
+    claim = json.dumps(vars(both.trees.base))
+    with both.builder.workspace(both.trees.base) as workspace:
+        workspace.make(f"--eval=$(file >{workspace.objects / WHOLE},{claim})", "prepare")
+
+        assert workspace.wholly_built() is None
+
+
+def test_a_shortcut_that_compiles_nothing_is_not_believed(repo, narrowed, shim):
+    both = steady(repo)
+    shim("make", '[ -n "$KPATCH_LAB_FOLDERS" ] || exec "$real" "$@"')
+
+    assert (says(both.patched), len(narrowed)) == ("42 steady", 1)
+
+
+def test_an_error_is_still_the_patchs(repo):
+    repo.commit("Break it", {"kernel/speed.c": "broken\n"})
+    both = kernels(repo)
+    assert says(both.base) == "42 slow"
+
+    with pytest.raises(SeriesError, match=r"speed\.c:1"):
+        _ = both.patched
+
+
+@pytest.mark.parametrize(
+    ("words", "runs"),
+    [
+        ("obj=kernel need-builtin=1", True),
+        ("obj=./kernel need-builtin= need-modorder=1", True),
+        ("obj=kernel/sched need-builtin=1", False),
+        ("obj=ker need-builtin=1", False),
+        ("obj=init init/version-timestamp.o", True),
+    ],
+)
+def test_the_stand_in_leaves_out_only_the_descent_into_other_folders(words, runs):
+    script = files("kpatch_lab.build") / "narrow-make.sh"
+    env = {**os.environ, "KPATCH_LAB_MAKE": "echo", "KPATCH_LAB_FOLDERS": ". kernel"}
+
+    assert (
+        words in subprocess.check_output(["sh", script, *words.split()], env=env, text=True)
+    ) == runs

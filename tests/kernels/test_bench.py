@@ -1,0 +1,59 @@
+"""What `bench` and a gate's max-slowdown make of a planted slowdown."""
+
+import json
+
+import pytest
+from lab import lab, messages, on_reading_fscaps, run, write_patch
+
+from kpatch_lab.guest.meter import Meter
+from kpatch_lab.series.model import Series
+from kpatch_lab.workflows.options import Options
+from kpatch_lab.workflows.single import choose_kernel
+
+ADDED = 2_000_000
+READ = "cat /sys/kernel/fscaps"
+
+
+@pytest.fixture
+def patch(tmp_path):
+    loop = f'asm volatile("mov ${ADDED // 2}, %%ecx; 1: dec %%ecx; jnz 1b" ::: "ecx", "cc");'
+    return write_patch(tmp_path / "slow.patch", "dawdle", on_reading_fscaps(loop))
+
+
+def test_a_command_costs_the_instructions_that_were_added(patch, monkeypatch):
+    monkeypatch.setenv("KPATCH_LAB_NO_KVM", "1")
+    done = lab("bench", patch, "--base", "6.12", "--json", "--", f"sleep 1; {READ}")
+    result = json.loads(done.stdout)
+    (cost,) = result["measurements"]
+
+    assert (done.returncode, cost["outcome"], cost["unit"]) == (0, "more", "instructions")
+    assert min(cost["patched"]) - min(cost["base"]) == pytest.approx(ADDED, rel=0.1)
+    assert max(cost["base"]) < 100_000_000  # a second of sleep is no 10**9 instructions
+    assert [it["function"] for it in result["sizes"]] == ["fscaps_show"]
+
+
+def test_a_gate_fails_only_for_what_is_over_its_limit(tmp_path, patch, monkeypatch):
+    monkeypatch.setenv("KPATCH_LAB_NO_KVM", "1")
+    checks = f"""
+    def test_cost(measure):
+        measure("{READ}", name="touched")
+        measure("cat /proc/version", name="untouched")
+    """
+    (tmp_path / "policy").write_text("[policy]\nmax-slowdown = 20\n")
+    given = (patch, "--base", "6.12", "--policy", tmp_path / "policy")
+    status, result = run(tmp_path, *given, checks=checks, command="gate")
+
+    (message,) = messages(result, "slowdown")
+    assert (status, message.startswith("test_cost: touched takes +")) == (1, True)
+
+
+def test_a_command_that_fails_has_no_cost(patch):
+    done = lab("bench", patch, "--base", "6.12", "--json", "--", "false")
+
+    assert (done.returncode, json.loads(done.stdout)["measurements"]) == (1, [])
+
+
+def test_the_timer_that_kvm_uses():
+    chosen = choose_kernel(Series("base"), Options(base="6.12"))
+    with chosen.rig.launcher.snapshot(chosen.kernel, chosen.rig.settings).restore(30) as guest:
+        assert Meter(guest, "seconds").cost_of("sleep 1") >= 1
