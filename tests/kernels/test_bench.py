@@ -37,7 +37,8 @@ def test_a_gate_fails_only_for_what_is_over_its_limit(tmp_path, patch, monkeypat
     checks = f"""
     def test_cost(measure):
         measure("{READ}", name="touched")
-        measure("cat /proc/version", name="untouched")
+        # Long enough for the whole interval to lie below the limit.
+        measure("dd if=/dev/zero of=/dev/null bs=1 count=20000", name="untouched")
     """
     (tmp_path / "policy").write_text("[policy]\nmax-slowdown = 20\n")
     given = (patch, "--base", "6.12", "--policy", tmp_path / "policy")
