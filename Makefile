@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo setup setup-test setup-all lint test test-kernels test-slow bench validate
+.PHONY: demo setup setup-test setup-all lint test test-kernels test-slow test-faults bench validate docs
 
 # Two setups at once would fight over apt's lock and .venv.
 .NOTPARALLEL:
@@ -33,6 +33,12 @@ test-kernels: setup-test
 # Other bases, configs, architectures and compilers. A second attempt starts at the test that stopped.
 test-slow: setup-all
 	$(BIN)/pytest tests/slow --stepwise
+
+test-faults: setup-test
+	$(BIN)/pytest tests/fast/test_faults.py tests/slow/test_kernel_faults.py tests/slow/test_endurance.py -rs
+
+docs: setup
+	$(BIN)/python scripts/write_reference.py
 
 # virtme-ng needs Debian's udev and busybox-static. Its first builds take one to two hours.
 bench: setup

@@ -2,14 +2,8 @@
 
 import re
 
-from kpatch_lab.core.errors import KpatchLabError, LabError
+from kpatch_lab.core.errors import KpatchLabError, LabError, host_trouble
 
-_HOST_TROUBLE = re.compile(
-    r"No space left on device|Disk quota exceeded|Cannot allocate memory|memory exhausted"
-    r"|(Killed|Terminated) signal terminated|\] (Killed|Terminated|Interrupt|Error 1(37|43))$"
-    r"|File size limit exceeded",
-    re.M,
-)
 _PROGRESS = re.compile(
     r"  [A-Z][A-Z0-9_]+( \[M\])? +\S|make(\[\d+\])?: (Entering|Leaving|\*\*\* Wait)"
 )
@@ -38,9 +32,8 @@ class BuildFailed(KpatchLabError):
 
     @classmethod
     def from_log(cls, log: str) -> KpatchLabError:
-        if trouble := _HOST_TROUBLE.search(log):
-            line = next(line for line in log.splitlines() if trouble[0] in line)
-            return LabError(f"The host could not finish the build: {line.strip()}")
+        if trouble := host_trouble(log):
+            return LabError(f"The host could not finish the build: {trouble}")
         return cls(log)
 
     def recurs_in(self, log: str) -> bool:

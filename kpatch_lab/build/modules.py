@@ -1,7 +1,6 @@
 """Kernel modules: what each says of itself, and the form in which a guest gets many of them."""
 
 import lzma
-import os
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from kpatch_lab.core import capacity
 from kpatch_lab.core.errors import InputError
 
 # Beyond this, modules weigh on the guest's memory, and indexing them there takes too long.
@@ -68,7 +68,7 @@ def index_modules(root: Path, release: str, at_boot: Sequence[str] = ()) -> None
     paths = {name: module.path for name, module in modules.items()}
     if are_many(paths.values()):
         late = [name for name in modules if name not in early]
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        with ThreadPoolExecutor(capacity.cores()) as pool:
             paths |= zip(late, pool.map(_compress, [paths[name] for name in late]), strict=True)
 
     def dependencies(name: str) -> str:

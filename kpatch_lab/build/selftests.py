@@ -14,7 +14,7 @@ from kpatch_lab.build.confinement import disarm, discard
 from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.build.libraries import find_libraries
 from kpatch_lab.build.toolchain import Toolchain
-from kpatch_lab.core import events
+from kpatch_lab.core import capacity, events
 from kpatch_lab.core.data import VMIMAGES, Record
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.source.store import Source
@@ -70,7 +70,7 @@ def build_selftests(
 def _build(builder: Builder, source: Source, kernel: Kernel, target: str, script: str) -> Selftests:
     toolchain = builder.toolchain
     variables = [f"ARCH={toolchain.arch.kernel_arch}", f"CROSS_COMPILE={toolchain.prefix}"]
-    jobs = f"-j{len(os.sched_getaffinity(0))}"
+    jobs = f"-j{capacity.make_jobs()}"
     with builder.workspace(source, only_kconfig=True) as workspace:
         top = workspace.objects / _SCRATCH
         discard(top)

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import stat
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,15 +13,17 @@ from re import fullmatch
 from kpatch_lab.build.checkout import OBJECTS, WHOLE, Checkout
 from kpatch_lab.build.confinement import copy_objects, disarm, discard
 from kpatch_lab.build.toolchain import HOST_TOOLS, Toolchain, tool_environment
-from kpatch_lab.core import events, process
+from kpatch_lab.core import capacity, events, process
 from kpatch_lab.core.cache import digest, write_atomically
-from kpatch_lab.core.errors import LabError
+from kpatch_lab.core.errors import LabError, host_trouble
 from kpatch_lab.core.locks import locked
 from kpatch_lab.core.sandbox import Sandbox
 from kpatch_lab.source.store import GitStore, Source
 
 _KILLED = 128  # bubblewrap adds the signal's number to it
-_CCACHE_SETTINGS = ("CCACHE_DIR", "CCACHE_DISABLE", "CCACHE_MAXSIZE")
+_PASSED_ON = ("CCACHE_", "DISTCC_")
+_CCACHE_SETTINGS = ("CCACHE_DIR", "CCACHE_DISABLE", "CCACHE_MAXSIZE", "CCACHE_TEMPDIR")
+_REMOTE_SETTINGS = ("CCACHE_REMOTE_STORAGE", "DISTCC_HOSTS")
 # A kernel must follow from its key alone, so it may not record who built it or when.
 _REPRODUCIBLE = {
     "KBUILD_BUILD_TIMESTAMP": "Thu Jan  1 00:00:00 UTC 1970",
@@ -65,7 +66,7 @@ class Workspace:
         for program, package in HOST_TOOLS.items():
             process.require(program, package)
         name = f"{line}-{toolchain.arch.name}-{digest(toolchain.description)[:8]}"
-        root = _workspaces_folder(store.cache.root) / name
+        root = store.cache.use(store.cache.workspaces, name)
         with locked(root / "lock", f"the {line} {toolchain.arch.name} build tree") as lock:
             workspace = cls(store, toolchain, root, lock, sandboxed)
             workspace.objects.mkdir(parents=True, exist_ok=True)
@@ -128,11 +129,12 @@ class Workspace:
 
     def make(self, *args: str, on_line: Callable[[str], None] = lambda _: None) -> MakeResult:
         ccache = ["ccache"] if shutil.which("ccache") else []
-        jobs = f"-j{len(os.sched_getaffinity(0))}"
+        jobs = f"-j{capacity.make_jobs()}"
         variables = [f"O={OBJECTS}", *self.toolchain.make_variables(ccache)]
         argv = ["make", jobs, "--output-sync=target", *variables, *args]
         (self.objects / WHOLE).unlink(missing_ok=True)
-        result = self.run(argv, on_line=on_line)
+        with capacity.turn_to_build():
+            result = self.run(argv, on_line=on_line)
         (self.objects / WHOLE).unlink(missing_ok=True)  # the tree has no say in it
         return result
 
@@ -158,6 +160,9 @@ class Workspace:
             status = child.wait()
             if status < 0 or (self._sandboxed and status > _KILLED):
                 raise LabError(f"{argv[0]} was killed by signal {abs(status) % _KILLED}.")
+            # On a full disk make's own records may be cut short, so the marker has to stay.
+            if trouble := host_trouble("".join(lines)) if status else _full_disk(lines):
+                raise LabError(f"The host could not finish the build: {trouble}")
         if self.is_private:
             disarm(self._private)
         if status and lines and lines[0].startswith("bwrap: "):
@@ -172,6 +177,7 @@ class Workspace:
             readable=[self.source, ccache, self._stand_ins],
             writable=[] if self.is_private else [ccache],
             mounted={self._shared: self.objects},
+            network=any(name in env for name in _REMOTE_SETTINGS),  # never for a stranger's tree
         )
 
     def changes_since_build(self, source: Source) -> list[str]:
@@ -189,13 +195,13 @@ class Workspace:
             write_atomically(self.root / "built", json.dumps(vars(source)))
 
     def _make_environment(self) -> dict[str, str]:
-        ccache = {"CCACHE_DIR": str(self.store.cache.root / "ccache"), "CCACHE_NOHASHDIR": "1"}
-        chosen = {name: value for name, value in os.environ.items() if name.startswith("CCACHE_")}
+        ccache = {"CCACHE_DIR": str(self.store.cache.use("ccache")), "CCACHE_NOHASHDIR": "1"}
+        chosen = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
         if self._sandboxed:
-            # The others may hold the password of a remote store.
-            chosen = {name: chosen[name] for name in _CCACHE_SETTINGS if name in chosen}
             chosen["CCACHE_TEMPDIR"] = "/tmp"
         if self.is_private:
+            # The others may hold the password of a remote store.
+            chosen = {name: chosen[name] for name in _CCACHE_SETTINGS if name in chosen}
             chosen |= {"CCACHE_READONLY": "1", "CCACHE_NOSTATS": "1"}
         return tool_environment() | _REPRODUCIBLE | ccache | chosen | self._narrowing
 
@@ -225,6 +231,11 @@ class Workspace:
         self._busy_marker.unlink()
 
 
+def _full_disk(lines: list[str]) -> str | None:
+    """Some rules of kbuild go on after a write has failed."""
+    return next((it.strip() for it in lines if it.endswith(": No space left on device\n")), None)
+
+
 def _settings(config: str) -> set[str]:
     return {line for line in config.splitlines() if line.startswith(("CONFIG_", "# CONFIG_"))}
 
@@ -236,17 +247,3 @@ def _read_source(path: Path) -> Source | None:
         return source if fullmatch(r"[0-9a-f]{40,64}", source.tree) else None
     except (OSError, ValueError, TypeError):
         return None
-
-
-def _workspaces_folder(cache_root: Path) -> Path:
-    """kbuild cannot work below a path with a space or a comma, so such a cache builds aside."""
-    if fullmatch(r"[\w./+@-]+", str(cache_root)):
-        return cache_root / "workspaces"
-    private = Path("/var/tmp", f"kpatch-lab-{os.getuid()}")
-    private.mkdir(mode=0o700, exist_ok=True)
-    found = private.lstat()
-    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
-        raise LabError(f"{private} is not private to you, so kernels cannot be built in it.")
-    # The store's identity is in the name: a workspace's index is of no use with another store.
-    store_id = cache_root / "git" / "HEAD"
-    return private / digest(str(cache_root), str(store_id.stat().st_mtime_ns))

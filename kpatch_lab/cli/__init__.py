@@ -5,11 +5,14 @@ Each command imports its stages when it runs, so that `--help` stays quick.
 
 import atexit
 import gc
+from typing import Any
 
 import click
 
 from kpatch_lab import __version__
 from kpatch_lab.cli.bench import bench
+from kpatch_lab.cli.cache import cache
+from kpatch_lab.cli.common import exit_statuses, tidying_the_cache
 from kpatch_lab.cli.doctor import doctor
 from kpatch_lab.cli.guests import exec_command, inspect, shell
 from kpatch_lab.cli.investigate import bisect, replay, repro
@@ -19,10 +22,21 @@ from kpatch_lab.cli.run import gate, run
 from kpatch_lab.cli.show import show
 
 
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with tidying_the_cache():
+                return super().invoke(ctx)
+        except KeyboardInterrupt:  # click's own status for it is 1, which would blame the series
+            with exit_statuses():
+                raise
+
+
 @click.group(
+    cls=_Commands,
     commands=[
         *(run, gate, bench, report, show, exec_command, shell, inspect),
-        *(new, edit, export, repro, bisect, replay, doctor),
+        *(new, edit, export, repro, bisect, replay, doctor, cache),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from kpatch_lab.cli.common import WithGuestCommand
+from kpatch_lab.cli.completion import series_names
 from kpatch_lab.cli.inputs import input_options
 from kpatch_lab.cli.report import format_option
 from kpatch_lab.cli.results import result_options
@@ -12,7 +13,9 @@ from kpatch_lab.cli.run import check_options, judge, policy_option
 
 
 @click.command(cls=WithGuestCommand)
-@click.argument("series", nargs=-1, metavar="[SERIES]... [-- COMMAND...]")
+@click.argument(
+    "series", nargs=-1, shell_complete=series_names, metavar="[SERIES]... [-- COMMAND...]"
+)
 @input_options
 @check_options
 @click.option(

@@ -5,13 +5,14 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import click
 
-from kpatch_lab.core.errors import ExitStatus, GuestTimeout, InputError, KpatchLabError
+from kpatch_lab.cli.completion import described_in
+from kpatch_lab.core.errors import ExitStatus, GuestTimeout, InputError, KpatchLabError, explained
 from kpatch_lab.report.escaping import plain
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -49,6 +50,7 @@ _KERNEL_OPTIONS = (
     click.option(
         "--arch",
         metavar="ARCH",
+        shell_complete=described_in("arch"),
         multiple=True,
         help="Guest architecture: x86_64, arm64 or s390x. `run` takes several.",
     ),
@@ -66,6 +68,7 @@ _KERNEL_OPTIONS = (
     ),
     click.option(
         "--profile",
+        shell_complete=described_in("profiles"),
         metavar="NAME",
         help="`debug` adds KASAN, lockdep and UBSAN, and gives the guest more memory and time.",
     ),
@@ -76,6 +79,7 @@ _KERNEL_OPTIONS = (
     ),
     click.option(
         "--image",
+        shell_complete=described_in("images"),
         metavar="NAME",
         help="Guest user space: busybox, debian, or host for this machine's.  [default: busybox]",
     ),
@@ -130,6 +134,21 @@ def failure_options(command: F) -> F:
 
 
 @contextmanager
+def tidying_the_cache() -> Iterator[None]:
+    try:
+        yield
+    finally:
+        interrupted = getattr(sys.exception(), "code", None) == ExitStatus.INTERRUPTED
+        # A command that has not even loaded that module has used no cache.
+        if "kpatch_lab.core.leases" in sys.modules and not interrupted:
+            from kpatch_lab.cli.progress import showing_progress
+            from kpatch_lab.core.pruning import keep_to_cap
+
+            with showing_progress():
+                keep_to_cap()
+
+
+@contextmanager
 def exit_statuses(*, passes_on_a_status: bool = False) -> Iterator[None]:
     """Turn a failure into its message and status.
 
@@ -149,8 +168,7 @@ def exit_statuses(*, passes_on_a_status: bool = False) -> Iterator[None]:
         if passes_on_a_status and not isinstance(error, InputError):
             timed_out = isinstance(error, GuestTimeout)
             status = ExitStatus.EXEC_TIMEOUT if timed_out else ExitStatus.EXEC_FAULT
-        message = str(error)
-        if not isinstance(error, KpatchLabError | OSError):
-            message = f"internal error: {error!r}. KPATCH_LAB_DEBUG=1 shows where."
-    click.echo(f"kpatch-lab: {plain(message)}", err=True)
+        message = explained(error)
+    with suppress(OSError):  # standard error may be on a full disk too
+        click.echo(f"kpatch-lab: {plain(message)}", err=True)
     sys.exit(status)

@@ -5,12 +5,19 @@ import sys
 import click
 
 from kpatch_lab.cli.common import exit_statuses
+from kpatch_lab.cli.completion import described_in
 from kpatch_lab.core.errors import ExitStatus
 from kpatch_lab.report.text import printable
 
 
 @click.command()
-@click.option("--arch", metavar="ARCH", multiple=True, help="Guest architecture. May be repeated.")
+@click.option(
+    "--arch",
+    metavar="ARCH",
+    shell_complete=described_in("arch"),
+    multiple=True,
+    help="Guest architecture. May be repeated.",
+)
 def doctor(arch: tuple[str, ...]) -> None:
     """Say what this host lacks, and how to get it."""
     with exit_statuses():

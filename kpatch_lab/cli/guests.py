@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kpatch_lab.cli.common import WithGuestCommand, exit_statuses, failure_options, prebuilt_option
+from kpatch_lab.cli.completion import series_names
 from kpatch_lab.cli.inputs import input_options, parse_inputs
 
 if TYPE_CHECKING:
@@ -55,7 +56,9 @@ def _kernel_of(dump: Path, names: tuple[str, ...], kernel_side: str, **given: An
 
 
 @click.command("exec", cls=WithGuestCommand)
-@click.argument("series", nargs=-1, metavar="[SERIES]... -- COMMAND...")
+@click.argument(
+    "series", nargs=-1, shell_complete=series_names, metavar="[SERIES]... -- COMMAND..."
+)
 @input_options
 @prebuilt_option
 @_kernel_side
@@ -79,7 +82,7 @@ def exec_command(series: tuple[str, ...], script: str | None, **options: Any) ->
 
 
 @click.command()
-@click.argument("series", nargs=-1)
+@click.argument("series", nargs=-1, shell_complete=series_names)
 @input_options
 @prebuilt_option
 @_kernel_side
@@ -98,7 +101,7 @@ def shell(series: tuple[str, ...], **options: Any) -> None:
 
 
 @click.command()
-@click.argument("series", nargs=-1, metavar="[SERIES]... [SCRIPT.py]")
+@click.argument("series", nargs=-1, shell_complete=series_names, metavar="[SERIES]... [SCRIPT.py]")
 @input_options
 @prebuilt_option
 @_kernel_side

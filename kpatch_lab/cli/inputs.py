@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kpatch_lab.cli.common import F, kernel_options
+from kpatch_lab.cli.completion import series_names
 from kpatch_lab.cli.results import chosen
 from kpatch_lab.cli.selection import selection_options
 
@@ -16,6 +17,7 @@ _requires = click.option(
     "--requires",
     metavar="SERIES",
     multiple=True,
+    shell_complete=series_names,
     help="Apply this series beneath, on both kernels. May be repeated.",
 )
 

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from kpatch_lab.cli.common import exit_statuses, failure_options, prebuilt_option
+from kpatch_lab.cli.completion import series_names
 from kpatch_lab.cli.inputs import input_options, parse_inputs
 from kpatch_lab.cli.results import chosen, clear_the_way, conclude, output_options, result_options
 
@@ -56,7 +57,7 @@ def repro(**given: Any) -> None:
 
 
 @click.command()
-@click.argument("series", nargs=-1)
+@click.argument("series", nargs=-1, shell_complete=series_names)
 @click.option(
     "--checks",
     type=click.Path(exists=True, path_type=Path),

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from kpatch_lab.cli.common import exit_statuses
+from kpatch_lab.cli.completion import series_names
 from kpatch_lab.cli.selection import selection_options
 from kpatch_lab.report.text import printable
 
@@ -61,7 +62,7 @@ def new(
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=series_names)
 @_base
 @_tree
 @click.option(
@@ -85,7 +86,7 @@ def edit(name: str, base: str | None, tree: Path | None, reload: bool) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=series_names)
 @click.option(
     "--reroll",
     is_flag=True,

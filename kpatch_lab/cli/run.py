@@ -7,7 +7,9 @@ from typing import Any
 import click
 
 from kpatch_lab.cli.common import F, exit_statuses, failure_options
+from kpatch_lab.cli.completion import series_names
 from kpatch_lab.cli.inputs import input_options, parse_inputs
+from kpatch_lab.cli.many import asks_for_many, judge_many, many_options
 from kpatch_lab.cli.report import answering_b4, format_option, mail_from_b4
 from kpatch_lab.cli.results import chosen, clear_the_way, conclude, result_options
 
@@ -52,13 +54,16 @@ _VERDICT_OPTIONS = (
     policy_option,
     result_options,
     format_option,
+    many_options,
 )
 
 
 def _verdict_options(command: F) -> F:
     for option in reversed(_VERDICT_OPTIONS):
         command = option(command)
-    return click.argument("series", nargs=-1)(input_options(failure_options(command)))
+    return click.argument("series", nargs=-1, shell_complete=series_names)(
+        input_options(failure_options(command))
+    )
 
 
 @click.command()
@@ -92,6 +97,9 @@ def gate(**given: Any) -> None:
 
 
 def judge(given: dict[str, Any]) -> None:
+    if asks_for_many(given):
+        with exit_statuses():
+            sys.exit(judge_many(given))
     for_b4, as_json = given.get("b4", False), given["as_json"]
     form = "b4" if for_b4 else given["form"]
     if (as_json and form) or given["form"] not in (None, form):

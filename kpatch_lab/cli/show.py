@@ -7,11 +7,12 @@ from pathlib import Path
 import click
 
 from kpatch_lab.cli.common import exit_statuses
+from kpatch_lab.cli.completion import series_names
 from kpatch_lab.cli.selection import selection_options
 
 
 @click.command()
-@click.argument("series", nargs=-1, required=True)
+@click.argument("series", nargs=-1, shell_complete=series_names, required=True)
 @selection_options
 @click.option(
     "--tree",

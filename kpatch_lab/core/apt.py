@@ -61,7 +61,7 @@ def dependencies(archive: Path) -> list[str]:
 
 def _download_privately(cache: Cache, package: Package, into: Path) -> None:
     """The host's lists may be absent, stale or of another architecture, so keep our own."""
-    state = cache.root / "apt" / digest(package.architecture or "")
+    state = cache.use("apt", digest(package.architecture or ""))
     with locked(state / "lock", "the package lists"):
         options = _private_state(state / "host", package.architecture)
         # One unreachable source need not matter; the download says if it did.

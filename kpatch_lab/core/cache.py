@@ -3,18 +3,25 @@
 import hashlib
 import json
 import os
+import re
 import shutil
+import stat
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from kpatch_lab.core import leases
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.core.locks import locked
+from kpatch_lab.core.sizes import parse_size
 
 FORMAT = "1"
-_SEAL = ".sizes.json"
+SEAL = ".sizes.json"
+# The lab writes and prunes these as it pleases, so it never takes over somebody else's.
+_OWN_FOLDERS = ("apt", "ccache", "downloads", "git", "leases", "locks", "runs", "workspaces")
 
 
 def digest(*parts: str | bytes) -> str:
@@ -34,8 +41,17 @@ def file_sha256(path: Path) -> str:
 def write_atomically(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def size_cap() -> int:
+    return parse_size(os.environ.get("KPATCH_LAB_CACHE_MAX") or "30G", "KPATCH_LAB_CACHE_MAX")
 
 
 @dataclass(frozen=True)
@@ -48,8 +64,15 @@ class Cache:
         chosen = root or os.environ.get("KPATCH_LAB_CACHE") or user_cache_path("kpatch-lab")
         root = Path(chosen).expanduser().resolve()
         stamp = root / "format"
+        size_cap()
         try:
+            taken = [name for name in _OWN_FOLDERS if (root / name).exists()]
             if not stamp.exists():
+                if taken:
+                    raise LabError(
+                        f"{root} is no cache of kpatch-lab, and has a {taken[0]} of its own. "
+                        "Set KPATCH_LAB_CACHE to an empty folder."
+                    )
                 write_atomically(stamp, FORMAT + "\n")
             found = stamp.read_text(errors="replace").strip()
         except OSError as error:
@@ -63,11 +86,33 @@ class Cache:
             )
         return cls(root)
 
+    def use(self, *parts: str | Path) -> Path:
+        """A path in the cache, which pruning leaves for as long as this process runs."""
+        path = self.root.joinpath(*parts)
+        leases.take(self.root, path)
+        with suppress(OSError):
+            os.utime(path)
+        return path
+
+    @property
+    def workspaces(self) -> Path:
+        """kbuild cannot work below a path with a space or a comma, so such a cache builds aside."""
+        if re.fullmatch(r"[\w./+@-]+", str(self.root), re.A):
+            return self.root / "workspaces"
+        private = Path("/var/tmp", f"kpatch-lab-{os.getuid()}")
+        private.mkdir(mode=0o700, exist_ok=True)
+        found = private.lstat()
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+            raise LabError(f"{private} is not private to you, so kernels cannot be built in it.")
+        # The store's identity is in the name: a workspace's index is of no use with another store.
+        store_id = self.root / "git" / "HEAD"
+        return private / digest(str(self.root), str(store_id.stat().st_mtime_ns))
+
     def find(self, kind: str, key: str) -> Path | None:
         """The entry's folder, if it was finished and no file in it has been cut short since."""
-        folder = self.root / kind / key
+        folder = self.use(kind, key)
         try:
-            sizes = json.loads((folder / _SEAL).read_text())
+            sizes = json.loads((folder / SEAL).read_text())
             whole = all((folder / name).stat().st_size == size for name, size in sizes.items())
         except (OSError, ValueError):
             return None
@@ -89,7 +134,7 @@ class Cache:
                 fill(partial)
                 files = (path for path in partial.rglob("*") if path.is_file())
                 sizes = {str(path.relative_to(partial)): path.stat().st_size for path in files}
-                (partial / _SEAL).write_text(json.dumps(sizes))
+                (partial / SEAL).write_text(json.dumps(sizes))
                 partial.rename(folder)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)

@@ -1,8 +1,22 @@
 """Every expected failure, sorted by who is at fault."""
 
+import errno
+import os
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import IntEnum
+
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EIO)
+_IN_THE_GUEST = "That happened in the guest."
+# As the C library, compilers, make and git say it.
+_HOST_TROUBLE = re.compile(
+    r"No space left on device|Disk quota exceeded|Cannot allocate memory|memory exhausted"
+    r"|(Killed|Terminated) signal terminated|\] (Killed|Terminated|Interrupt|Error 1(37|43))$"
+    r"|File size limit exceeded|Out of diskspace|Out of memory, |Input/output error"
+    r"|[Uu]nable to write new.index file|unable to create backing store",
+    re.M,
+)
 
 
 class ExitStatus(IntEnum):
@@ -67,6 +81,31 @@ class GuestCrashed(GuestFailure):
 
 class GuestTimeout(GuestFailure):
     """A wait on the guest ran out of time."""
+
+
+def explained(error: Exception) -> str:
+    if isinstance(error, KpatchLabError | OSError):
+        return str(error)
+    return f"internal error: {error!r}. KPATCH_LAB_DEBUG=1 shows where."
+
+
+def host_trouble(output: str) -> str | None:
+    """The line of a program's output that lays its failure at the host's door."""
+    return next((line.strip() for line in output.splitlines() if _HOST_TROUBLE.search(line)), None)
+
+
+def guest_os_error(number: int, path: str) -> OSError:
+    error = OSError(number, os.strerror(number), path)
+    error.add_note(_IN_THE_GUEST)
+    return error
+
+
+def is_shortage(error: BaseException | None) -> bool:
+    """Whether this process ran out of disk, memory or descriptors."""
+    notes = getattr(error, "__notes__", ())
+    return isinstance(error, MemoryError) or (
+        isinstance(error, OSError) and error.errno in _SHORTAGES and _IN_THE_GUEST not in notes
+    )
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

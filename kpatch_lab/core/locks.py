@@ -23,3 +23,14 @@ def locked(path: Path, what: str) -> Iterator[int]:
             with events.stage("wait", f"wait for another run that is using {what}"):
                 fcntl.flock(file, fcntl.LOCK_EX)
         yield file.fileno()
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        pass
+    except BlockingIOError:
+        return True
+    return False

@@ -24,8 +24,9 @@ class Policy(Record):
     uapi: Level = "warn"
     not_compiled: Level = "warn"
     not_executed: Level = "warn"
-    # In percent. Without it, `gate` measures nothing.
-    max_slowdown: Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)] | None = None
+    max_slowdown: Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)] | None = Field(
+        default=None, description="in percent; without it, `gate` measures nothing"
+    )
 
     def level(self, kind: str) -> Level:
         level: Level = getattr(self, kind.replace("-", "_"))

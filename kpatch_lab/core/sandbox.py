@@ -13,6 +13,7 @@ _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store"),
     *("/etc/alternatives", "/etc/ld.so.cache", "/etc/ld.so.conf", "/etc/ld.so.conf.d"),
 )
+_NAME_LOOKUP = ("/etc/hosts", "/etc/nsswitch.conf", "/etc/resolv.conf")
 # A toolchain's prefix may be the home folder itself, so only these parts of it are shown.
 _PARTS_OF_A_PREFIX = ("lib", "lib64", "libexec", "include", "share/bison", "*-linux*")
 
@@ -25,6 +26,7 @@ class Sandbox:
     readable: Sequence[Path] = ()
     writable: Sequence[Path] = ()
     mounted: Mapping[Path, Path] = field(default_factory=dict)
+    network: bool = False
 
     def wrap(self, argv: process.Argv, cwd: Path) -> list[str | Path]:
         """Run the result with an environment that holds no secret."""
@@ -32,7 +34,8 @@ class Sandbox:
         words += ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
         words += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
         words += ["--setenv", "HOME", "/tmp", "--setenv", "TMPDIR", "/tmp"]
-        for name in _SYSTEM:
+        words += ["--share-net"] if self.network else []
+        for name in (*_SYSTEM, *(_NAME_LOOKUP if self.network else ())):
             if os.path.islink(name) and os.path.dirname(name) == "/":
                 words += ["--symlink", os.readlink(name), name]
             else:

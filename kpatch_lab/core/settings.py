@@ -15,14 +15,22 @@ def _as_strings(value: Any) -> Any:
 
 
 class GuestSettings(Record):
-    cpu: str | None = None  # a QEMU CPU model
-    cpus: Annotated[int, Field(strict=True, ge=1, le=64)] = 2
-    memory: Annotated[int, Field(strict=True, ge=64)] = 256  # MiB
-    cmdline: str = ""
-    image: str = "busybox"
-    share: Annotated[tuple[str, ...], BeforeValidator(_as_strings)] = ()  # DIR or DIR:ro
-    net: StrictBool = False
-    timeout: Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)] = 30
+    cpu: str | None = Field(default=None, description="a QEMU CPU model")
+    cpus: int = Field(default=2, strict=True, ge=1, le=64, description="the number of CPUs")
+    memory: int = Field(default=256, strict=True, ge=64, description="in MiB")
+    cmdline: str = Field(default="", description="added to the kernel's command line")
+    image: str = Field(default="busybox", description="the user space: busybox, debian or host")
+    share: Annotated[tuple[str, ...], BeforeValidator(_as_strings)] = Field(
+        default=(), description="folders of the host to mount, each as `DIR` or `DIR:ro`"
+    )
+    net: StrictBool = Field(default=False, description="whether it reaches the network")
+    timeout: float = Field(
+        default=30,
+        strict=True,
+        gt=0,
+        allow_inf_nan=False,
+        description="seconds for each command; four times as long under emulation",
+    )
 
     def overridden_by(self, other: "GuestSettings") -> "GuestSettings":
         """These settings with those that `other` states. Command lines and shares add up."""

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from kpatch_lab.core.errors import LabError
+from kpatch_lab.core.errors import LabError, guest_os_error
 from kpatch_lab.guest.watch import Watch
 
 OUTPUT_LIMIT = 64 << 20
@@ -104,7 +104,7 @@ class Agent:
         self.send(kind, job, os.fsencode(path) + b"\0")
         self._watch.wait(lambda: job.returncode is not None, timeout, f"the guest to enter {path}")
         if job.returncode:
-            raise OSError(job.returncode, os.strerror(job.returncode), path)
+            raise guest_os_error(job.returncode, path)
 
     def reseed(self) -> None:
         """Frames are handled in order, so every later job has the new randomness."""

@@ -97,7 +97,7 @@ def _download(cache: Cache, arch: Arch, names: Sequence[str], into: Path) -> lis
     """With an empty list of installed packages, apt picks all that `names` depend on."""
     if not all(map(shutil.which, ("apt-get", "dpkg-deb"))):
         raise LabError("A Debian root is made with apt-get and dpkg-deb, which this host lacks.")
-    state = cache.root / "apt" / digest(arch.debian_arch)
+    state = cache.use("apt", digest(arch.debian_arch))
     with locked(state / "lock", "the package lists"):
         apt_get = ["apt-get", *apt._private_state(state / "host", arch.debian_arch)]
         # One unreachable source need not matter; the later steps say if it did.

@@ -1,6 +1,5 @@
 """A running guest, as checks and commands use it."""
 
-import os
 import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +11,13 @@ from subprocess import CompletedProcess
 from typing import Any
 
 from kpatch_lab.build.kernel import Kernel
-from kpatch_lab.core.errors import GuestCrashed, GuestFailure, GuestTimeout, LabError
+from kpatch_lab.core.errors import (
+    GuestCrashed,
+    GuestFailure,
+    GuestTimeout,
+    LabError,
+    guest_os_error,
+)
 from kpatch_lab.guest.agent import Agent, Frame, Sink
 from kpatch_lab.guest.machine import Machine
 from kpatch_lab.guest.overdue import PatientProcess, kill_all
@@ -209,7 +214,7 @@ class Guest:
         process.close_stdin()
         done = process.wait(timeout)
         if done.returncode:
-            raise OSError(done.returncode, os.strerror(done.returncode), arguments[0])
+            raise guest_os_error(done.returncode, arguments[0])
         return bytes(done.stdout)
 
     def _start(

@@ -4,7 +4,6 @@ import os
 import shutil
 import signal
 import socket
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,19 +15,12 @@ import pexpect
 
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.core.process import dies_with_parent
+from kpatch_lab.core.scratch import socket_folder
 from kpatch_lab.guest.qemu_command import SOCKETS, socket_arguments
 from kpatch_lab.guest.qmp import Qmp
 from kpatch_lab.guest.watch import Watch
 
 _TIMEOUT = 60
-_LONGEST_SOCKET_FOLDER = 70  # a socket's whole path has to fit in 108 bytes
-
-
-def socket_folder() -> "tempfile.TemporaryDirectory[str]":
-    """A private folder with a short path."""
-    parent = tempfile.gettempdir()
-    too_long = len(os.fsencode(parent)) > _LONGEST_SOCKET_FOLDER
-    return tempfile.TemporaryDirectory(prefix="kpatch-lab-", dir="/tmp" if too_long else parent)
 
 
 class Machine:
@@ -42,7 +34,7 @@ class Machine:
         cleanup.callback(self._qmp.close)
         # The sockets lose their names once connected, so a killed lab leaves none behind.
         with socket_folder() as folder:
-            self._spawn([*argv, *socket_arguments(Path(folder))], cleanup)
+            self._spawn([*argv, *socket_arguments(folder)], cleanup)
             for name in SOCKETS:
                 self.sockets[name] = cleanup.enter_context(self._connect(f"{folder}/{name}"))
         with self._reporting():

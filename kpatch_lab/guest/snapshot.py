@@ -12,12 +12,13 @@ from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.build.toolchain import Toolchain
 from kpatch_lab.core.cache import Cache, digest
 from kpatch_lab.core.errors import GuestFailure, KpatchLabError
+from kpatch_lab.core.scratch import socket_folder
 from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.guest.accelerator import Accelerator
 from kpatch_lab.guest.agent import Agent
 from kpatch_lab.guest.guest import Guest, Health
 from kpatch_lab.guest.image import Image, make_image
-from kpatch_lab.guest.machine import Machine, socket_folder
+from kpatch_lab.guest.machine import Machine
 from kpatch_lab.guest.outfit import Outfit, plan_outfit
 from kpatch_lab.guest.qemu_command import Qemu, export_arguments
 from kpatch_lab.guest.trace import Trace
@@ -106,7 +107,7 @@ class Launcher:
         def boot(into: Path) -> None:
             with ExitStack() as cleanup, socket_folder() as scratch:
                 # QEMU would take a % in the cache's path for a template.
-                log = Path(scratch, "trace")
+                log = scratch / "trace"
                 guest, agent = _launch(
                     kernel, [*argv, *(trace.arguments(log) if trace else ())], scale, cleanup
                 )

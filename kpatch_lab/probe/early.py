@@ -1,14 +1,13 @@
 """drgn on a kernel that has no VMCOREINFO, as early in a boot. QEMU translates the addresses."""
 
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 
 import drgn
 from elftools.elf.elffile import ELFFile
 
 from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.core.errors import LabError
+from kpatch_lab.core.scratch import scratch_folder
 from kpatch_lab.guest.guest import Guest
 from kpatch_lab.probe.attach import load_debug_info
 
@@ -55,8 +54,8 @@ def _assumed_vmcoreinfo(kernel: Kernel) -> str:
 
 def _read_page(guest: Guest, address: int) -> bytes | None:
     signed = address - (address >> 63 << 64)  # older QEMUs take no larger number
-    with tempfile.TemporaryDirectory(prefix="kpatch-lab-") as folder:
-        file = Path(folder, "page")
+    with scratch_folder() as folder:
+        file = folder / "page"
         try:
             guest.machine.ask("memsave", {"val": signed, "size": _PAGE, "filename": str(file)})
         except LabError:

@@ -8,7 +8,7 @@ import pytest
 from kpatch_lab.checks.autopsy import Autopsy
 from kpatch_lab.checks.boot import Boot, describe_boot_failure, read_boot
 from kpatch_lab.checks.inquest import ExaminedBoot, Inquest
-from kpatch_lab.core.errors import GuestFailure, GuestTimeout, KpatchLabError, LabError
+from kpatch_lab.core.errors import GuestFailure, GuestTimeout, KpatchLabError, LabError, is_shortage
 from kpatch_lab.crash.model import titled
 from kpatch_lab.crash.reports import KernelReport, read_reports
 from kpatch_lab.crash.stops import Told, describe, describe_stop
@@ -138,6 +138,8 @@ class Attempt:
         error = call.excinfo.value if call.excinfo else None
         if isinstance(error, KpatchLabError):
             self.note_exception(error)
+        elif is_shortage(error):
+            self._fault = self._fault or (f"the host could not finish the check: {error!r}", "")
         elif isinstance(error, KernelTrouble):
             pass  # the audit has noted it
         elif report.skipped:

@@ -43,6 +43,22 @@ class _File:
 
 
 def render(result: Result, folder: Path | None = None) -> str:
+    logs, unread_logs = read_logs(result, folder)
+    return page(
+        "page.html.j2",
+        result=result,
+        check_state=check_state,
+        patches=patch_states(result),
+        uncharged=findings_of(result, None),
+        kinds=_kinds(result),
+        groups=list(outline.finding_groups(result, whole=True)),
+        files=list(_files(result)),
+        logs=logs,
+        unread_logs=unread_logs,
+    )
+
+
+def page(template: str, **values: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -60,22 +76,9 @@ def render(result: Result, folder: Path | None = None) -> str:
         "summary": summary,
     }
     style = (files(__package__) / "templates" / "page.css").read_text(encoding="utf-8")
-    logs, unread_logs = read_logs(result, folder)
-    page = environment.get_template("page.html.j2").render(
-        result=result,
-        signature=SIGNATURE,
-        style=style,
-        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
-        check_state=check_state,
-        patches=patch_states(result),
-        uncharged=findings_of(result, None),
-        kinds=_kinds(result),
-        groups=list(outline.finding_groups(result, whole=True)),
-        files=list(_files(result)),
-        logs=logs,
-        unread_logs=unread_logs,
-    )
-    return finished_markup(page)
+    style_hash = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    head = {"signature": SIGNATURE, "style": style, "style_hash": style_hash}
+    return finished_markup(environment.get_template(template).render(**head, **values))
 
 
 def _kinds(result: Result) -> list[str]:

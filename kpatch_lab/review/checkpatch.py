@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from kpatch_lab.build.toolchain import tool_environment
 from kpatch_lab.core import process
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.core.sandbox import Sandbox
+from kpatch_lab.core.scratch import scratch_folder
 from kpatch_lab.review.submission import Step, Submission, finding
 from kpatch_lab.source.store import call_git_for_bytes
 from kpatch_lab.verdict.result import Finding
@@ -37,8 +37,7 @@ _TOTAL = re.compile(r"^(?:\S+ )?total: \d+ errors, \d+ warnings", re.M)
 
 
 def review(series: Submission) -> list[Finding]:
-    with tempfile.TemporaryDirectory(prefix="kpatch-lab-") as scratch:
-        folder = Path(scratch)
+    with scratch_folder() as folder:
         (folder / "scripts").mkdir()
         series.store.extract(series.base, [_SCRIPT, *_ITS_FILES], folder)
         if not (folder / _SCRIPT).exists():

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, StrictInt, field_validator
+from pydantic import BeforeValidator, Field, StrictInt, field_validator
 
 from kpatch_lab.core.data import Record
 from kpatch_lab.core.policy import Policy
@@ -17,16 +17,24 @@ Strings = Annotated[
 
 
 class Manifest(Record):
-    format: StrictInt = FORMAT
-    title: str | None = None
-    base: str | None = None
-    arch: Strings = ()
-    config: Strings = ()
-    requires: Strings = ()
-    links: Strings = ()
-    kunit: Strings = ()
-    kselftest: Strings = ()
-    profile: str | None = None
+    format: StrictInt = Field(default=FORMAT, description="the version of this format")
+    title: str | None = Field(default=None, description="the series' name in reports")
+    base: str | None = Field(
+        default=None, description="a kernel version, or with `--tree` a git ref"
+    )
+    arch: Strings = Field(default=(), description="the guest architectures")
+    config: Strings = Field(
+        default=(), description="`CONFIG_X=y` lines, and fragments beside this file"
+    )
+    requires: Strings = Field(
+        default=(), description="series that are applied beneath, on both kernels"
+    )
+    links: Strings = Field(default=(), description="addresses of its threads")
+    kunit: Strings = Field(default=(), description="globs of the KUnit tests to run")
+    kselftest: Strings = Field(
+        default=(), description="folders of `tools/testing/selftests` to run"
+    )
+    profile: str | None = Field(default=None, description="`debug` adds KASAN, lockdep and UBSAN")
     guest: GuestSettings = GuestSettings()
     policy: Policy = Policy()
 

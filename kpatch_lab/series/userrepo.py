@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from kpatch_lab.core import events, process
 from kpatch_lab.core.errors import InputError
+from kpatch_lab.core.scratch import scratch_folder
 
 # Under a hook or `git rebase --exec`, the other GIT_* variables point at another repository.
 _KEPT = re.compile(
@@ -103,8 +103,8 @@ class UserRepository:
         """
         if self.text("rev-parse", "--is-inside-work-tree") != "true":
             raise InputError(f"{self.path} has no work tree. Name a range of commits, as in A..B.")
-        with tempfile.TemporaryDirectory(prefix="kpatch-lab-") as scratch:
-            index, objects = Path(scratch, "index"), Path(scratch, "objects")
+        with scratch_folder() as scratch:
+            index, objects = scratch / "index", scratch / "objects"
             (objects / "info").mkdir(parents=True)
             (objects / "info" / "alternates").write_bytes(bytes(self.git_path("objects")) + b"\n")
             view = self.with_env(GIT_INDEX_FILE=str(index), GIT_OBJECT_DIRECTORY=str(objects))

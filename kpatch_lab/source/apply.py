@@ -2,12 +2,12 @@
 
 import email.utils
 import re
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import digest
+from kpatch_lab.core.scratch import scratch_folder
 from kpatch_lab.series.model import Patch
 from kpatch_lab.source.blobs import altered_files, borrow_preimages
 from kpatch_lab.source.rejects import explain_rejection
@@ -37,7 +37,7 @@ def apply_patches(
         if known is None and merge and (known := store.find(f"refs/merged/{key}")):
             merged.append(patch)
         if known is None:
-            with tempfile.TemporaryDirectory(prefix="kpatch-lab-") as scratch:
+            with scratch_folder() as scratch:
                 staging = _Index(store, f"{scratch}/index", onto)
                 kind = "applied"
                 if error := staging.apply(patch):
@@ -65,7 +65,7 @@ def apply_patches(
 
 def has_patches(store: GitStore, source: Source, patches: Sequence[Patch]) -> bool:
     """Whether `source` has all of `patches`: each can be taken back, the last one first."""
-    with tempfile.TemporaryDirectory(prefix="kpatch-lab-") as scratch:
+    with scratch_folder() as scratch:
         staging = _Index(store, f"{scratch}/index", source)
         return not any(staging.apply(patch, "--reverse") for patch in reversed(patches))
 

@@ -105,7 +105,7 @@ def _fetch_release(store: GitStore, wanted: Version) -> Base:
         ("kernel.org", "kernel.org", _kernel_org),
     ]
     tried = ["the cache: not there"]
-    scratch = store.cache.root / "downloads" / wanted.line
+    scratch = store.cache.use("downloads", wanted.line)
     for origin, place, provide in providers:
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(parents=True)

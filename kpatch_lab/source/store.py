@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kpatch_lab.core import process
-from kpatch_lab.core.cache import Cache
-from kpatch_lab.core.errors import LabError
+from kpatch_lab.core.cache import Cache, write_atomically
+from kpatch_lab.core.errors import LabError, host_trouble
 from kpatch_lab.core.locks import locked
+from kpatch_lab.core.scratch import scratch_folder
 
 # GitPython refuses to be imported without git; a missing git gets our own message instead.
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
@@ -31,6 +32,7 @@ _ISOLATION = {
 }
 _CONFIG = (
     *("gc.auto=0", "core.compression=1", "checkout.workers=2", "core.attributesFile="),
+    "core.fsync=committed",  # an object that a power cut left empty would never be written again
     # Otherwise each git process keeps a whole kernel's pack mapped.
     *("core.packedGitWindowSize=8m", "core.packedGitLimit=32m"),
 )
@@ -77,6 +79,10 @@ def call_git_for_bytes(command: Sequence[str], args: Sequence[str], stdin: bytes
             strip_newline_in_stdout=False,
             preexec_fn=process.dies_with_parent(),
         )
+    # Callers take a GitError for git's answer, such as that a patch does not apply.
+    if status and (status < 0 or host_trouble(err)):
+        why = host_trouble(err) or f"it was killed by signal {-status}"
+        raise LabError(f"The host could not finish `git {args[0]}`: {why}")
     if status:
         raise GitError(args[0], err.strip())
     assert isinstance(out, bytes)
@@ -94,14 +100,16 @@ class Source:
 class GitStore:
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
-        self.path = cache.root / "git"
+        self.path = cache.use("git")
         self._answers: dict[tuple[str, ...], bytes] = {}
         attributes = self.path / "info" / "attributes"
         if not attributes.exists():
             with locked(cache.root / "locks" / "git-init", "the git store"):
-                self.git("init", "--quiet", "--bare", "--template=")
-                attributes.parent.mkdir(exist_ok=True)
-                attributes.write_text(_NO_CONVERSION)
+                if not attributes.exists():
+                    for stale in self.path.glob("*.lock"):  # left by a killed run
+                        stale.unlink()
+                    self.git("init", "--quiet", "--bare", "--template=")
+                    write_atomically(attributes, _NO_CONVERSION)
 
     def command(self, env: Mapping[str, str] | None = None) -> list[str]:
         command = git_command({**_ISOLATION, "GIT_DIR": str(self.path), **(env or {})})
@@ -143,7 +151,7 @@ class GitStore:
     def extract(self, source: Source, paths: Iterable[str], into: Path) -> None:
         """Write those of `paths` that `source` has below `into`."""
         into.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="kpatch-lab-") as scratch:
+        with scratch_folder() as scratch:
             env = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_WORK_TREE": str(into)}
             self.git("read-tree", source.tree, env=env)
             present = set(self.git("ls-files", "-z", env=env).split("\0")).intersection(paths)

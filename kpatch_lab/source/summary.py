@@ -1,12 +1,12 @@
 """What a mail says about commits: their diffstat, their list and their range-diff."""
 
 import re
-import tempfile
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from kpatch_lab.core.scratch import scratch_folder
 from kpatch_lab.series.model import Patch
 from kpatch_lab.source.store import GitStore, call_git_for_bytes
 from kpatch_lab.source.worktree import WorkTree
@@ -22,10 +22,10 @@ class Summaries:
     @contextmanager
     def of(cls, store: GitStore, tree: WorkTree) -> Iterator["Summaries"]:
         """git sees the work tree's objects, but not its settings."""
-        with tempfile.TemporaryDirectory(prefix="kpatch-lab-") as scratch:
-            store.git("init", "--quiet", "--bare", "--template=", env={"GIT_DIR": scratch})
+        with scratch_folder() as scratch:
+            store.git("init", "--quiet", "--bare", "--template=", env={"GIT_DIR": str(scratch)})
             objects = str(tree.path / ".git" / "objects")
-            yield cls(store.command({"GIT_DIR": scratch, "GIT_OBJECT_DIRECTORY": objects}))
+            yield cls(store.command({"GIT_DIR": str(scratch), "GIT_OBJECT_DIRECTORY": objects}))
 
     def _git(self, *args: str) -> str:
         return call_git_for_bytes(self.command, args).decode(errors="replace").rstrip("\n")

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import re
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -15,7 +14,6 @@ from kpatch_lab.core import events
 from kpatch_lab.core.data import read_bytes, read_text
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.series.model import Patch, Series
-from kpatch_lab.workflows.bundle_files import files_of_checks, files_of_series, with_what_they_name
 from kpatch_lab.workflows.bundle_format import (
     FORMAT,
     Index,
@@ -25,8 +23,16 @@ from kpatch_lab.workflows.bundle_format import (
     write_archive,
 )
 from kpatch_lab.workflows.options import Options
+from kpatch_lab.workflows.output import unwritable
 from kpatch_lab.workflows.record import Finished
+from kpatch_lab.workflows.user_files import (
+    files_of_checks,
+    files_of_series,
+    is_fragment,
+    with_what_they_name,
+)
 
+_LARGEST = 4 << 20
 _HOST_OPTIONS = ("kernel", "share", "net")
 _COPIED = ("title", "links", "kunit", "kselftest", "profile", "guest", "revision", "message_id")
 
@@ -43,7 +49,7 @@ def refuse_unwritable(path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
-        raise InputError(f"Cannot write to {path}: {error.strerror}.") from error
+        raise unwritable(path, error) from error
     if path.exists() and path.stat().st_size and read_bytes(path)[:2] != b"\x1f\x8b":
         raise InputError(f"{path} exists and is no bundle. Name another file with --bundle.")
 
@@ -98,11 +104,11 @@ class _Packer:
         top = Path(os.path.commonpath([it if it.is_dir() else it.parent for it in paths]))
         folder = next((it for it in self._folders if top.is_relative_to(it)), top)
         place = self._folders.get(folder, "checks")
-        self._add(place, folder, files_of_checks(paths))
+        self._add(place, folder, files_of_checks(paths), named=paths)
         return [str(Path(place, path.relative_to(folder))) for path in paths]
 
     def file(self, name: str, path: Path) -> str:
-        self._add(name, path.parent, with_what_they_name([path]))
+        self._add(name, path.parent, with_what_they_name([path]), named=[path])
         return f"{name}/{path.name}"
 
     def _series(self, place: str, series: Series) -> StoredSeries:
@@ -125,15 +131,21 @@ class _Packer:
         texts = {it: getattr(patch, it) and _encodable(getattr(patch, it)) for it in copied}
         return StoredPatch(diff=name, commit=patch.commit, **texts)
 
-    def _add(self, place: str, folder: Path, files: Iterable[Path]) -> None:
-        self.files |= {f"{place}/{it.relative_to(folder)}": read_bytes(it) for it in files}
+    def _add(
+        self, place: str, folder: Path, files: Iterable[Path], named: Sequence[Path] = ()
+    ) -> None:
+        for path in files:
+            if path in named or path.stat().st_size <= _LARGEST:
+                self.files[f"{place}/{path.relative_to(folder)}"] = read_bytes(path)
+            else:
+                events.note(f"{path} is over {_LARGEST >> 20} MiB, so a bundle leaves it out.")
 
 
 def _config_lines(fragments: Sequence[str]) -> tuple[str, ...]:
     options: dict[str, str] = {}
     for fragment in fragments:
-        is_file = Path(fragment).is_file() or not re.match(r"(# )?CONFIG_", fragment)
-        options |= parse_options(read_text(Path(fragment)) if is_file else fragment, fragment)
+        text = read_text(Path(fragment)) if is_fragment(fragment) else fragment
+        options |= parse_options(text, fragment)
     return tuple(format_options(options).splitlines())
 
 

@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import digest
 from kpatch_lab.core.errors import GuestFailure
+from kpatch_lab.core.scratch import scratch_folder
 from kpatch_lab.guest.trace import Trace
 from kpatch_lab.probe.lines import enclosing_functions, function_starts, statement_addresses
 from kpatch_lab.source.changes import Blame
@@ -83,5 +83,5 @@ def _membership(trace: Trace) -> Callable[[int], bool]:
 
 @contextmanager
 def measuring(rig: Rig, kernel: Kernel, added: Blame) -> Iterator[Coverage]:
-    with TemporaryDirectory(prefix="kpatch-lab-") as folder:
-        yield Coverage(rig, kernel, added, Path(folder))
+    with scratch_folder() as folder:
+        yield Coverage(rig, kernel, added, folder)

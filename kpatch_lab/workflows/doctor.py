@@ -1,11 +1,9 @@
 """What this host has, what it lacks, and how to get it."""
 
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from kpatch_lab.build.toolchain import HOST_TOOLS, LLVM_TOOLS, compiler_packages, find_toolchain
 from kpatch_lab.core import process
@@ -13,6 +11,7 @@ from kpatch_lab.core.arch import Arch
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.errors import KpatchLabError, LabError
 from kpatch_lab.core.sandbox import try_sandbox
+from kpatch_lab.core.scratch import scratch_folder
 from kpatch_lab.guest.accelerator import choose_accelerator
 from kpatch_lab.guest.qemu_command import find_qemu
 
@@ -56,9 +55,9 @@ def _try(subject: str, probe: Callable[[], str], required: bool = True) -> Diagn
 
 
 def _links(compiler: list[str], header: str, flag: str, package: str) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "probe.c").write_text(f"#include <{header}>\nint main(void) {{ return 0; }}\n")
-        if process.run([*compiler, "probe.c", flag], cwd=Path(folder)).returncode:
+    with scratch_folder() as folder:
+        (folder / "probe.c").write_text(f"#include <{header}>\nint main(void) {{ return 0; }}\n")
+        if process.run([*compiler, "probe.c", flag], cwd=folder).returncode:
             raise LabError(
                 f"{compiler[0]} cannot build with <{header}> and {flag}. "
                 f"On Debian or Ubuntu: sudo apt-get install {package}"

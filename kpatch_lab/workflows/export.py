@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from kpatch_lab.core import events
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.data import read_bytes
 from kpatch_lab.core.errors import InputError
+from kpatch_lab.core.scratch import scratch_folder
 from kpatch_lab.series.folder import patch_files
 from kpatch_lab.series.gitrange import read_uncommitted
 from kpatch_lab.series.manifest import MANIFEST_NAME
@@ -106,8 +106,8 @@ def _previous(tree: WorkTree, commits: Sequence[Patch], since: str | None) -> st
 
 def _refuse_misreading(new: Posting, old: Posting, commits: Sequence[Patch]) -> None:
     """Text in a message can pass for the start of a diff, or of another mail."""
-    with tempfile.TemporaryDirectory(prefix="kpatch-lab-") as scratch:
-        _write(new.mails, Path(scratch))
+    with scratch_folder() as scratch:
+        _write(new.mails, scratch)
         try:
             found = read_series([scratch]).patches
         except InputError as error:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from kpatch_lab.core import events
 from kpatch_lab.core.errors import InputError
+from kpatch_lab.core.scratch import socket_folder
 from kpatch_lab.guest.guest import Guest
-from kpatch_lab.guest.machine import socket_folder
 from kpatch_lab.source.store import GitStore, Source
 
 

@@ -43,6 +43,14 @@ def guest_settings(series: Series, options: Options, sandboxed: bool) -> GuestSe
     return settings
 
 
+def opens_the_host(series: Series, options: Options) -> bool:
+    typed = GuestSettings(share=options.share, net=options.net, image=options.image or "busybox")
+    return any(
+        it.share or it.net or read_recipe(it.image).host_root
+        for it in (typed, *(part.guest for part in series.stack))
+    )
+
+
 def _openings(settings: GuestSettings) -> dict[str, str]:
     """The option for each way out of the guest, and what it allows."""
     openings = {}

@@ -1,12 +1,12 @@
 """Which checks a command runs: those that measure, the others, or both."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from kpatch_lab.core import events
 from kpatch_lab.core.errors import InputError
+from kpatch_lab.core.scratch import scratch_folder
 from kpatch_lab.verdict.observation import Check
 from kpatch_lab.verdict.result import Finding, Severity
 from kpatch_lab.workflows.record import RunRecord
@@ -24,8 +24,8 @@ def check_of(script: str | None) -> Iterator[tuple[Path, ...]]:
     if script is None:
         yield ()
         return
-    with tempfile.TemporaryDirectory(prefix="kpatch-lab-") as folder:
-        path = Path(folder, "test_command.py")
+    with scratch_folder() as folder:
+        path = folder / "test_command.py"
         path.write_text(f"def test_command(measure):\n    measure({script!a})\n")
         yield (path,)
 

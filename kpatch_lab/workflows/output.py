@@ -1,12 +1,13 @@
 """The folder that a run leaves its result, configs and logs in."""
 
+import secrets
 import shutil
 import tempfile
 import time
 from pathlib import Path
 
 from kpatch_lab.core.cache import Cache, write_atomically
-from kpatch_lab.core.errors import InputError
+from kpatch_lab.core.errors import InputError, KpatchLabError, LabError, is_shortage
 from kpatch_lab.verdict.result import Result
 
 _RESULT = "result.json"
@@ -16,15 +17,22 @@ _OURS = ".kpatch-lab"
 def forget_result(folder: Path | None) -> None:
     """An earlier run's verdict must not stand if this run ends without one."""
     if folder and folder.is_dir():
-        (folder / _RESULT).unlink(missing_ok=True)
+        for path in (folder / _RESULT, *folder.glob(f".{_RESULT}.[0-9]*")):
+            path.unlink(missing_ok=True)
+
+
+def new_run_folder(cache: Cache) -> Path:
+    return cache.use("runs", time.strftime("%Y%m%d-%H%M%S-") + secrets.token_hex(4))
+
+
+def unwritable(path: Path, error: OSError) -> KpatchLabError:
+    kind = LabError if is_shortage(error) else InputError
+    return kind(f"Cannot write to {path}: {error.strerror}.")
 
 
 class OutputFolder:
     def __init__(self, cache: Cache, chosen: Path | None) -> None:
-        if chosen is None:
-            runs = cache.root / "runs"
-            runs.mkdir(exist_ok=True)
-            chosen = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=runs))
+        chosen = chosen or new_run_folder(cache)
         self.path = chosen.resolve()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -33,7 +41,7 @@ class OutputFolder:
             for marker in list(self.path.glob(f"*/*/{_OURS}")):
                 shutil.rmtree(marker.parent)
         except OSError as error:
-            raise InputError(f"Cannot write to {chosen}: {error.strerror}.") from error
+            raise unwritable(chosen, error) from error
 
     def for_kernel(self, arch: str, side: str) -> Path:
         folder = self.path / arch / side

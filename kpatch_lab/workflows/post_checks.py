@@ -1,6 +1,5 @@
 """Posts a result to Patchwork, as one check on each patch."""
 
-import ipaddress
 import os
 import re
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from kpatch_lab.core.errors import InputError, KpatchLabError, LabError
 from kpatch_lab.report.escaping import one_line
 from kpatch_lab.report.states import PatchState, State, patch_states
 from kpatch_lab.report.summary import qualifications
+from kpatch_lab.series.remote.address import is_loopback
 from kpatch_lab.series.remote.client import TIMEOUT, Client, NotFound
 from kpatch_lab.series.remote.patchwork_api import Mail, Patchwork
 from kpatch_lab.verdict.result import PatchInfo, Result
@@ -81,17 +81,10 @@ def site_of(url: str) -> Site:
     host = re.fullmatch(r"[\w.:-]+", parts.host)
     if not (page and host and parts.scheme in ("http", "https")) or parts.userinfo:
         raise InputError("--post-patchwork takes an https address without a login.")
-    if parts.scheme == "http" and not _is_loopback(parts.host):
+    if parts.scheme == "http" and not is_loopback(parts.host):
         raise InputError(f"The token is not sent to {parts.host} unencrypted. Use https.")
     root = parts.copy_with(path=page["root"].rstrip("/") + "/", query=None, fragment=None)
     return Site(root, unquote(page["project"] or ""))
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _token() -> str:

@@ -68,6 +68,20 @@ class RunRecord:
                 Timing(stage=stage.name, title=stage.title, seconds=seconds, outcome=stage.outcome)
             )
 
+    def add(self, other: "RunRecord") -> None:
+        """What a lane found on another host."""
+        self.checks += other.checks
+        self.findings += other.findings
+        self.mutants += other.mutants
+        self.kernels += other.kernels
+        self.structs += other.structs
+        self.measurements += other.measurements
+        self.sizes += other.sizes
+        self.timings += other.timings
+        self.reach.add(other.reach)
+        for text in other.notes:
+            events.note(text)
+
     def found_base(self, base: Base, reason: str | None = None, substitute: bool = False) -> None:
         self.base = BaseInfo(
             declared=self.base.declared,

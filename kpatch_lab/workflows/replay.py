@@ -1,6 +1,5 @@
 """Repeats the run in a bundle, and says what differs here and whether the result agrees."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from kpatch_lab.core import events
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.data import read_bytes
 from kpatch_lab.core.errors import InputError, LabError
+from kpatch_lab.core.scratch import scratch_folder
 from kpatch_lab.series.model import Patch, Selection, Series
 from kpatch_lab.source.base import find_release
 from kpatch_lab.source.store import GitStore
@@ -39,8 +39,7 @@ class Replayed:
 
 def replay(bundle: Path, here: Options, out: Path | None) -> Replayed:
     """`here` holds what only this host's user can say, such as --tree."""
-    with tempfile.TemporaryDirectory(prefix="kpatch-lab-") as scratch:
-        root = Path(scratch).resolve()
+    with scratch_folder() as root:
         index = unpack_archive(bundle, root)
         recorded = read_result(root / "result.json")
         finished = _repeat(index, root, _options(index, root, recorded.base, here), out)

@@ -9,6 +9,7 @@ from kpatch_lab.core.data import read_text, validated
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.report import html
 from kpatch_lab.verdict.result import Result
+from kpatch_lab.workflows.output import unwritable
 
 _PAGE = "report.html"
 
@@ -40,7 +41,7 @@ def write_report(path: Path, text: str, source: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text.encode())
     except OSError as error:
-        raise InputError(f"Cannot write to {path}: {error.strerror}.") from error
+        raise unwritable(path, error) from error
 
 
 def leave_page(result: Result, folder: Path) -> None:

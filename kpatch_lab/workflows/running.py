@@ -1,7 +1,5 @@
 """A guest for `exec`, `shell` and `inspect`."""
 
-import os
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -17,6 +15,7 @@ from kpatch_lab.series.model import Series
 from kpatch_lab.workflows.gdb import gdb_stub
 from kpatch_lab.workflows.inquests import inquest_for
 from kpatch_lab.workflows.options import Options
+from kpatch_lab.workflows.output import new_run_folder
 from kpatch_lab.workflows.single import choose_kernel
 
 
@@ -33,7 +32,7 @@ def running_guest(
         terminal.require_terminal()
     chosen = choose_kernel(series, options, side)
     rig = chosen.rig
-    dumps = rig.launcher.cache.root / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    dumps = new_run_folder(rig.launcher.cache)
     inquest = inquest_for(
         chosen.trees, chosen.source, dumps if rig.keep_dump else None, rig.on_failure
     )

@@ -1,13 +1,10 @@
 """Runs trials in as many guests at once as this host has room for."""
 
-import os
-import re
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from pathlib import Path
 
-from kpatch_lab.core import events
+from kpatch_lab.core import capacity, events
 from kpatch_lab.verdict.trials import Trial
 from kpatch_lab.workflows.rig import Rig
 
@@ -19,9 +16,8 @@ RunTrial = Callable[[threading.Event], Trial]  # it ends soon after the event is
 def guests_at_once(rig: Rig) -> int:
     # Under emulation one thread runs all of a guest's CPUs.
     threads = rig.settings.cpus if rig.launcher.qemu.accelerator.name == "kvm" else 1
-    free = re.search(r"MemAvailable: +(\d+)", Path("/proc/meminfo").read_text())
-    by_memory = (int(free[1]) >> 10) // (rig.settings.memory + _QEMU_OWN_MIB) if free else 1
-    return max(1, min(len(os.sched_getaffinity(0)) // threads, by_memory))
+    by_memory = (capacity.memory() >> 20) // (rig.settings.memory + _QEMU_OWN_MIB)
+    return max(1, min(capacity.cores() // threads, by_memory))
 
 
 def sample(

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from kpatch_lab.core import events
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.data import SHIPPED_SERIES
 from kpatch_lab.core.errors import InputError
+from kpatch_lab.core.scratch import scratch_folder
 from kpatch_lab.report.text import printable
 from kpatch_lab.series import writer
 from kpatch_lab.series.manifest import FORMAT, MANIFEST_NAME
@@ -34,8 +34,8 @@ def new_series(folder: Path, source: Series | None, options: Options) -> None:
     folder = folder.resolve()
     series = source or Series(title=folder.name)
     series = replace(series, base=_base(source, options), links=_links(series))
-    with tempfile.TemporaryDirectory(prefix="kpatch-lab-") as scratch:
-        draft = Path(scratch, "series")
+    with scratch_folder() as scratch:
+        draft = scratch / "series"
         _fill(draft, series, folder)
         existed = folder.exists()
         try:

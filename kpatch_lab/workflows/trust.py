@@ -19,6 +19,11 @@ def wants_sandbox(options: Options, applied: Iterable[Series]) -> bool:
     if options.no_sandbox:
         events.note("--no-sandbox: the series' Makefiles and scripts run with all your rights.")
         return False
+    require_sandbox()
+    return True
+
+
+def require_sandbox() -> None:
     try:
         try_sandbox()
     except LabError as error:
@@ -26,7 +31,6 @@ def wants_sandbox(options: Options, applied: Iterable[Series]) -> bool:
             f"The series' Makefiles would run on this host, so they need a sandbox. {error}\n"
             "If you have read the series, or this machine is disposable, add --no-sandbox."
         ) from error
-    return True
 
 
 def confinement_of(trees: Trees) -> Confinement:

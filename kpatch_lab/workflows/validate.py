@@ -1,8 +1,8 @@
 """From a series to its verdict."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from kpatch_lab.build.kconfig import defined_options
@@ -14,31 +14,29 @@ from kpatch_lab.core.errors import InputError, suggestion
 from kpatch_lab.core.policy import read_policy
 from kpatch_lab.series.model import Series
 from kpatch_lab.series.reader import read_mutants
-from kpatch_lab.source.changes import ChangedLines, changed_lines
+from kpatch_lab.source.changes import changed_lines
 from kpatch_lab.verdict.findings import under_policy
 from kpatch_lab.verdict.lines import not_compiled_findings, not_executed_findings
 from kpatch_lab.verdict.observation import Check
 from kpatch_lab.verdict.result import BaseInfo
-from kpatch_lab.workflows.comparison import Comparison, Depth
-from kpatch_lab.workflows.compile_only import compile_only
-from kpatch_lab.workflows.derived_fallback import on_derived_config
+from kpatch_lab.workflows.cluster.client import Cluster, connected
+from kpatch_lab.workflows.cluster.task import make_task, refuse_what_cannot_travel
+from kpatch_lab.workflows.comparison import Depth
 from kpatch_lab.workflows.in_tree_choice import (
     InTreeChoice,
     choose_in_tree,
     refuse_unknown_targets,
-    rig_for_in_tree,
 )
 from kpatch_lab.workflows.inputs import Inputs, revision_to_compare, series_to_judge
-from kpatch_lab.workflows.kernels import Kernels
+from kpatch_lab.workflows.lanes import Lane, Work, run_lanes
 from kpatch_lab.workflows.marked_diff import marked_diff
 from kpatch_lab.workflows.measuring import check_of, checks_for
-from kpatch_lab.workflows.mutants import try_mutants
+from kpatch_lab.workflows.mutants import assign_mutants
 from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.output import OutputFolder
 from kpatch_lab.workflows.record import Finished, RunRecord
 from kpatch_lab.workflows.review import history_of, review_series
-from kpatch_lab.workflows.rig import Rig, prepare_rig
-from kpatch_lab.workflows.sides import Sides
+from kpatch_lab.workflows.rig import prepare_rig
 from kpatch_lab.workflows.trees import NoBaseFits, Trees, compared_with, prepare_trees
 from kpatch_lab.workflows.trust import wants_sandbox
 
@@ -68,6 +66,7 @@ class RunOptions:
     boot_each: bool = False
     bench: bool = False
     script: str | None = None  # what `bench` measures in the place of checks
+    scheduler: str | None = None
 
 
 def validate(inputs: Inputs, options: Options, run: RunOptions) -> Finished:
@@ -81,11 +80,16 @@ def validate(inputs: Inputs, options: Options, run: RunOptions) -> Finished:
         events.subscribed(record.listen),
         record.as_findings(),
         check_of(run.script) as written,
-        starting_ahead(0 if run.bench else 2),  # it would disturb a timed run
+        starting_ahead(0 if run.bench or run.scheduler else 2),  # it would disturb a timed run
+        _cluster_at(run.scheduler) as cluster,
     ):
         choices = replace(run, checks=written or run.checks)
-        _Validation(cache, inputs, options, choices, out, record).run()
+        _Validation(cache, inputs, options, choices, out, record, cluster).run()
     return Finished.written(record.result(), record, out)
+
+
+def _cluster_at(scheduler: str | None) -> AbstractContextManager[Cluster | None]:
+    return nullcontext() if scheduler is None else connected(scheduler)
 
 
 @dataclass
@@ -96,6 +100,7 @@ class _Validation:
     choices: RunOptions
     out: OutputFolder
     record: RunRecord
+    cluster: Cluster | None
 
     def run(self) -> None:
         options, choices, record = self.options, self.choices, self.record
@@ -109,7 +114,10 @@ class _Validation:
         if not in_tree and not any(checks):
             record.notes.append(_NO_CHECKS)
         sandboxed = wants_sandbox(options, [series, against] if against else [series])
-        rigs = [prepare_rig(self.cache, it, series, options, sandboxed) for it in architectures]
+        if self.cluster:
+            refuse_what_cannot_travel(series, options)
+        here = [] if self.cluster else architectures
+        rigs = [prepare_rig(self.cache, it, series, options, sandboxed) for it in here]
 
         trees = self._prepare_trees(series, against)
         if trees.substitute and options.gated:
@@ -129,29 +137,20 @@ class _Validation:
         each_patch = options.gated and bool(series.patches)
         depth = Depth(each_patch, choices.boot_each, coverage, in_tree)
 
-        def compare(rig: Rig, suite: Suite, own: list[Check], kernels: Kernels) -> Comparison:
-            sides = Sides(rig, kernels, suite, choices.repeat, self.out, record.kernels)
-            comparison = Comparison(sides, own, changed, depth, record)
-            comparison.run()
-            return comparison
-
-        to_derive = changed if options.derives(series) else ChangedLines()
-        finished, given_up = [], []
-        for rig, suite, own in zip(rigs, suites, checks, strict=True):
-            with record.as_findings(rig.arch.name):
-                rig = rig_for_in_tree(rig, trees, in_tree)
-                attempt = partial(compare, rig, suite, own)
-                comparison, derived = on_derived_config(Kernels(rig, trees), to_derive, attempt)
-                finished.append(comparison)
-                given_up += [derived] if derived else []
-        for derived in given_up:
-            with record.as_findings(derived.arch):
-                compile_only(derived, changed, each_patch, record)
+        work = Work(trees, changed, options.derives(series), depth, choices.repeat)
+        by_arch = {suite.arch: own for suite, own in zip(suites, checks, strict=True)}
+        assigned, refused = assign_mutants(mutants, by_arch)
+        lanes = [Lane(it, tuple(by_arch[it.arch]), tuple(assigned[it.arch])) for it in suites]
+        if self.cluster:
+            tasks = [make_task(work, it, series, options, policy, sandboxed) for it in lanes]
+            complete = self.cluster.run_lanes(tasks, self.out, record)
+        else:
+            complete = run_lanes(work, lanes, rigs, self.out, record)
         record.diff = marked_diff(trees, changed, record.reach)
-        if len(finished) == len(rigs):
+        if complete:
             record.findings += under_policy(not_compiled_findings(changed, record.reach), policy)
             record.findings += under_policy(not_executed_findings(changed, record.reach), policy)
-            record.mutants.extend(try_mutants(mutants, finished))
+            record.mutants += refused
 
     def _read(self) -> tuple[Series, Series | None]:
         options, choices, record = self.options, self.choices, self.record

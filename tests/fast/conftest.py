@@ -7,6 +7,7 @@ import email.charset
 import os
 import shutil
 import socket
+import subprocess
 
 import pytest
 
@@ -17,7 +18,7 @@ from kpatch_lab.source.store import GitStore
 from .debian import fetch_packages
 from .support import TOY, Repository
 
-_INHERITED = ("GIT_", "XDG_", "CCACHE_", "KPATCH_LAB_", "FORCE_COLOR")
+_INHERITED = ("GIT_", "XDG_", "CCACHE_", "KPATCH_LAB_", "FORCE_COLOR", "DASK_", "DISTCC_")
 _CHARSETS = dict(email.charset.CHARSETS)
 
 
@@ -64,6 +65,20 @@ def debian(debian_packages, isolated, monkeypatch):
     """For tests of real guests: `--kernel debian.image`, and the real cache, which has busybox."""
     monkeypatch.setenv("KPATCH_LAB_CACHE", str(debian_packages.cache.root))
     return debian_packages
+
+
+@pytest.fixture(scope="session")
+def static_program(tmp_path_factory):
+    path = tmp_path_factory.mktemp("static") / "busybox"
+    argv = ["gcc", "-static", "-x", "c", "-", "-o", path]
+    subprocess.run(argv, input=b"int main(void) { return 0; }", check=True)
+    return path
+
+
+@pytest.fixture
+def toy_guest(static_program, monkeypatch):
+    """Lets a command make its guest's image without apt. The toy kernel never gets to run it."""
+    monkeypatch.setenv("KPATCH_LAB_BUSYBOX", str(static_program))
 
 
 @pytest.fixture

@@ -74,6 +74,10 @@ class FakePatchwork:
             return Reply(200, mbox, {"Content-Type": "text/plain"})
         if whole := re.fullmatch(rf"{self.prefix}/series/(\d+)/mbox/", target.path):
             return self._series_mbox(int(whole[1]))
+        if project := re.fullmatch(rf"{self.prefix}/api/1\.2/projects/(\w+)/", target.path):
+            known = [row["project"] for row in self.tables["series"].values()]
+            named = {"link_name": project[1]}
+            return _json(named) if named in known else _json(_NOT_FOUND, 404)
         route = rf"{self.prefix}/api/1\.2/(series|patches|covers|events)/(?:(\d+)/(checks/)?)?"
         if not (found := re.fullmatch(route, target.path)):
             return Reply(404, b"<html>Not found</html>", {"Content-Type": "text/html"})

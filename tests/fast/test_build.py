@@ -17,7 +17,6 @@ import pytest
 from kpatch_lab.build.config import config_request
 from kpatch_lab.build.failure import BuildFailed
 from kpatch_lab.build.toolchain import find_toolchain
-from kpatch_lab.build.workspace import _workspaces_folder
 from kpatch_lab.core import events
 from kpatch_lab.core.arch import load_arch
 from kpatch_lab.core.cache import Cache
@@ -228,7 +227,7 @@ def test_a_truncated_stored_kernel_is_built_again(repo):
 def test_a_cache_path_may_hold_a_space_and_a_comma(repo, tmp_path, monkeypatch):
     root = tmp_path / "a b,c" / ("long" * 28)
     monkeypatch.setenv("KPATCH_LAB_CACHE", str(root))
-    aside = _workspaces_folder(GitStore(Cache.open()).cache.root)
+    aside = GitStore(Cache.open()).cache.workspaces
     try:
         kernel = kernels(repo).base
         assert (says(kernel), kernel.folder.parent) == ("42 slow", root / "kernels")

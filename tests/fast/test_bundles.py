@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from kpatch_lab.workflows.bundle_files import files_of_checks
 
 from kpatch_lab.cli import main
 from kpatch_lab.core.errors import InputError
-from kpatch_lab.workflows.bundle_files import files_of_checks
 from kpatch_lab.workflows.bundle_format import Index, unpack_archive
 
 from .support import FORMATS, mail, write

@@ -1,5 +1,6 @@
 """Tells a URL or a Message-ID from a file name, and takes it apart. Nothing here is fetched."""
 
+import ipaddress
 import os
 import re
 from dataclasses import dataclass
@@ -85,6 +86,20 @@ def address_of(message_id: str) -> ThreadAddress:
     parts = urlsplit(default_archive())
     folders = tuple(filter(None, parts.path.split("/")))
     return ThreadAddress(f"{parts.scheme}://{parts.netloc}", folders, message_id)
+
+
+def patchwork_root(url: str) -> str:
+    """The server of any of Patchwork's pages."""
+    parts = _split(_as_url(url) or url, "--patchwork")
+    path = re.split(r"/(?:project|api|series|patch|cover)/", f"{parts.path}/")[0]
+    return f"{parts.scheme}://{parts.netloc}{path.rstrip('/')}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def without_login(url: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import count
 from typing import Literal, TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -44,8 +44,8 @@ class Patchwork:
         self._client = client
         self._root = root.rstrip("/")
 
-    def get(self, model: type[T], resource: str, number: int) -> T:
-        answer = self._client.request("GET", self._url(f"{resource}/{number}"))
+    def get(self, model: type[T], resource: str, name: int | str) -> T:
+        answer = self._client.request("GET", self._url(f"{resource}/{quote(str(name), safe='')}"))
         return _parsed(TypeAdapter(model), answer)
 
     def listing(self, model: type[T], resource: str, **filters: str) -> Iterator[T]:

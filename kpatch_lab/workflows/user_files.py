@@ -1,16 +1,31 @@
-"""Which of the user's files go into a bundle."""
+"""The user's files that a run depends on: for a bundle, for a worker, or to see them change."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from kpatch_lab.core import events
 from kpatch_lab.series.folder import WORK_TREE_NAME, patch_files
+from kpatch_lab.series.model import Series
+from kpatch_lab.workflows.options import Options
 
-_LARGEST = 4 << 20
 # What marks a folder as something other than checks: an environment, a kernel, a run's output.
 _FOREIGN = ("pyvenv.cfg", "MAINTAINERS", "result.json", ".kpatch-lab")
+
+
+def files_of_run(series: Series, options: Options, checks: Sequence[Path]) -> list[Path]:
+    """All but the patches."""
+    folders = [part.folder for part in series.stack if part.folder]
+    found = {file for folder in folders for file in files_of_series(folder)}
+    found.update(files_of_checks(checks) if checks else ())
+    config = (*(it for part in series.stack for it in part.config), *options.config)
+    named = [*map(Path, filter(is_fragment, config)), *filter(None, [options.base_config])]
+    return sorted(found | {it if it.is_absolute() else it.resolve() for it in named})
+
+
+def is_fragment(config: str) -> bool:
+    """Whether a value of `config` or --config names a file, and is no option itself."""
+    return not re.match(r"(# )?CONFIG_", config) or os.path.isfile(config)
 
 
 def files_of_checks(paths: Iterable[Path]) -> list[Path]:
@@ -35,7 +50,7 @@ def with_what_they_name(files: Iterable[Path]) -> set[Path]:
 
 
 def files_of_series(folder: Path) -> list[Path]:
-    """Its checks, fixtures and mutants. A bundle has its patches in another form."""
+    """Its checks, fixtures and mutants. Its patches travel in another form."""
     return [it for it in files_below(folder) if it not in patch_files(folder)]
 
 
@@ -43,7 +58,7 @@ def files_below(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if path.name.startswith(".") or path.name in ("__pycache__", WORK_TREE_NAME):
             continue
-        if path.is_file() and _fits(path):
+        if path.is_file():
             yield path
         elif (
             path.is_dir()
@@ -60,12 +75,5 @@ def _named_by(file: Path) -> Iterator[Path]:
     for name in map(os.fsdecode, {*quoted, *(it + b".py" for it in imported)}):
         path = file.parent / name
         hidden = any(part.startswith(".") for part in Path(name).parts)
-        if not hidden and path.is_file() and _fits(path):
+        if not hidden and path.is_file():
             yield path
-
-
-def _fits(path: Path) -> bool:
-    if path.stat().st_size > _LARGEST:
-        events.note(f"{path} is over {_LARGEST >> 20} MiB, so a bundle leaves it out.")
-        return False
-    return True

@@ -1,0 +1,97 @@
+"""`run` and `gate` on many series, and on many hosts."""
+
+import json
+from typing import Any
+
+import click
+
+from kpatch_lab.cli.common import F
+from kpatch_lab.cli.inputs import parse_inputs
+from kpatch_lab.cli.results import chosen
+from kpatch_lab.core.errors import ExitStatus, LabError
+
+_OPTIONS = (
+    click.option("--each", is_flag=True, help="Judge each SERIES apart, and write an index page."),
+    click.option(
+        "--patchwork", metavar="URL", help="As --each, for the series of a Patchwork project."
+    ),
+    click.option("--project", metavar="NAME", help="That project, as in its URL."),
+    click.option(
+        "--since", metavar="WHEN", help="Take those that were complete since 12h, 2d or a date."
+    ),
+    click.option(
+        "--jobs",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Judge N series at once, as far as cores and memory allow.  "
+        "[default: half the cores, or the cluster's slots]",
+    ),
+    click.option(
+        "--scheduler", metavar="ADDRESS", help="Build and boot on the workers of this Dask cluster."
+    ),
+)
+_FOR_ONE_SERIES = {
+    "form": "--format",
+    "b4": "--b4",
+    "bundle": "--bundle",
+    "on_failure": "--on-failure",
+    "pick": "--pick",
+}
+
+
+def many_options(command: F) -> F:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def asks_for_many(given: dict[str, Any]) -> bool:
+    queue = [given.get(name) is not None for name in ("patchwork", "project", "since")]
+    many = given.get("each") or any(queue)
+    if any(queue) and not all(queue):
+        raise click.UsageError("--patchwork, --project and --since go together.")
+    if given.get("jobs") and not many:
+        raise click.UsageError("--jobs goes with --each or --patchwork.")
+    if many and not (given["series"] or any(queue)):
+        raise click.UsageError("--each needs at least one SERIES.")
+    if many and (named := [flag for name, flag in _FOR_ONE_SERIES.items() if given.get(name)]):
+        raise click.UsageError(f"{named[0]} is for one series, and does not go with many.")
+    return bool(many)
+
+
+def judge_many(given: dict[str, Any]) -> ExitStatus:
+    from kpatch_lab.cli.progress import showing_progress
+    from kpatch_lab.report import index
+    from kpatch_lab.report.escaping import plain
+    from kpatch_lab.workflows.many.batch import BAD_INPUT, Batch
+    from kpatch_lab.workflows.validate import RunOptions
+
+    entries, statuses = [], set()
+    with showing_progress():
+        inputs, options = parse_inputs((*given["series"], *_queued(given)), given)
+        source = f"{given['patchwork']} {given['project']}" if given["patchwork"] else ""
+        batch = Batch.of(inputs, options, chosen(RunOptions, given), source)
+        for entry in batch.run(given["jobs"]):
+            assert entry.result
+            entries.append(entry)
+            refused = any(it.kind == BAD_INPUT for it in entry.result.findings)
+            statuses.add(ExitStatus.BAD_INPUT if refused else entry.result.verdict.exit_status)
+            text = index.line(entry).encode(errors="backslashreplace")
+            click.echo(text, err=given["as_json"])
+            if given["as_json"]:
+                place = {"input": entry.name, "folder": str(batch.folder / entry.folder)}
+                click.echo(json.dumps(entry.result.model_dump(mode="json", by_alias=True) | place))
+    click.echo(plain(f"\n{index.tally(entries)}\n{batch.index_page}"), err=given["as_json"])
+    return min(statuses - {ExitStatus.PASS}, default=ExitStatus.PASS)
+
+
+def _queued(given: dict[str, Any]) -> list[str]:
+    if given["patchwork"] is None:
+        return []
+    from kpatch_lab.series.remote.patchwork_queue import completed_series, parse_since
+
+    since = parse_since(given["since"])
+    found = completed_series(given["patchwork"], given["project"], since)
+    if not found and not given["series"]:
+        raise LabError(f"No series of {given['project']} was completed since {since:%F %R} UTC.")
+    return found

@@ -1,0 +1,184 @@
+"""Measures the cache, and removes what was used least recently down to a cap."""
+
+import json
+import os
+import re
+import secrets
+import shutil
+import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kpatch_lab.core import events, leases
+from kpatch_lab.core.cache import SEAL, Cache, size_cap, write_atomically
+from kpatch_lab.core.errors import KpatchLabError
+from kpatch_lab.core.locks import is_locked
+from kpatch_lab.core.sizes import size_text
+
+OTHER = "other"
+_RUN = re.compile(r"\d{8}-\d{6}-\w+|each-[0-9a-f]{24}")
+_USERS_WORK = (".git", "series.toml", "*.patch", "*.vmcore")
+_UNFINISHED = re.compile(r".*\.partial|\.removed-[0-9a-f]{16}")
+_SECONDS_BETWEEN_SURVEYS = 600
+_HEADROOM = 0.9  # so that a cache at its cap is not surveyed after every run
+
+
+@dataclass(frozen=True)
+class Item:
+    kind: str
+    path: Path
+    size: int = 0
+    last_used: float = 0
+    kept: bool = False  # it holds a user's work, or is not the lab's to remove
+    leftover: bool = False  # of a step that was cut off, unless it is in use
+
+
+@dataclass(frozen=True)
+class Pruned:
+    removed: list[Item]
+    left: list[Item]
+
+
+def total(items: Collection[Item]) -> int:
+    return sum(item.size for item in items)
+
+
+def survey(cache: Cache) -> list[Item]:
+    found = []
+    for item in _items(cache):
+        with suppress(FileNotFoundError):
+            used = item.path.lstat().st_mtime
+            found.append(replace(item, size=_disk_use(item.path), last_used=used))
+    return found
+
+
+def prune(cache: Cache, cap: int, spared: Collection[Path] = (), down_to: float = 1) -> Pruned:
+    """Leftovers always go. A cache that is over `cap` without them is brought to a share of it."""
+    items = survey(cache)
+    size, removed = total(items), list[Item]()
+    goal = cap * down_to if total([it for it in items if not it.leftover]) > cap else cap
+    # Workspaces name objects of the git store, so that goes after them.
+    for item in sorted(items, key=lambda it: (not it.leftover, it.kind == "git", it.last_used)):
+        wanted = item.leftover or size > goal
+        if wanted and not item.kept and item.path not in spared and _remove(cache, item):
+            size -= item.size
+            removed.append(item)
+    _sweep_git(cache)
+    with suppress(OSError):
+        record = json.dumps([size, shutil.disk_usage(cache.root).used])
+        write_atomically(cache.root / leases.SURVEYED, record)
+    gone = set(removed)
+    return Pruned(removed, [item for item in items if item not in gone])
+
+
+def keep_to_cap() -> None:
+    """At the end of a command. Its own result stays."""
+    for root, used in leases.give_up().items():
+        with suppress(OSError, KpatchLabError):  # the verdict stands, whatever becomes of this
+            cache, cap = Cache(root), size_cap()
+            if _is_surely_within(cache, cap):
+                continue
+            results = [path for path in used if path.parent == root / "runs"]
+            removed = prune(cache, cap, results, _HEADROOM).removed
+            if freed := total([item for item in removed if not item.leftover]):
+                events.note(
+                    f"Removed {size_text(freed)} from the cache, to keep it within "
+                    f"{size_text(cap)}. KPATCH_LAB_CACHE_MAX sets that."
+                )
+
+
+def _is_surely_within(cache: Cache, cap: int) -> bool:
+    """A survey takes a second. Since the last, the cache has grown about as its disk has."""
+    record = cache.root / leases.SURVEYED
+    try:
+        size, used = json.loads(record.read_text())
+        grown = max(shutil.disk_usage(cache.root).used - used, 0)
+        recent = 0 <= time.time() - record.stat().st_mtime < _SECONDS_BETWEEN_SURVEYS
+        return recent and bool(size + grown <= cap)
+    except (OSError, ValueError, TypeError):
+        return False
+
+
+def _items(cache: Cache) -> Iterator[Item]:
+    for top in sorted(cache.root.iterdir()):
+        if top.is_symlink() or not top.is_dir():
+            yield Item(OTHER, top, kept=True)
+        elif _UNFINISHED.fullmatch(top.name) and top.name.startswith("."):
+            yield Item(OTHER, top, leftover=True)
+        elif top.name in ("git", "ccache"):
+            yield Item(top.name, top)
+        elif top.name != "workspaces":
+            yield from (_item(top.name, path) for path in _children(top))
+    for path in _children(cache.workspaces) if (cache.root / "git" / "HEAD").exists() else ():
+        unfinished = bool(_UNFINISHED.fullmatch(path.name))
+        ours = unfinished or (path / "lock").exists()
+        yield Item("workspaces", path, kept=not ours, leftover=unfinished)
+
+
+def _item(kind: str, path: Path) -> Item:
+    if path.is_symlink() or not path.is_dir():
+        return Item(kind if kind == "bisections" else OTHER, path, kept=True)
+    if kind == "downloads" or _UNFINISHED.fullmatch(path.name):
+        return Item(kind, path, leftover=True)
+    if kind == "runs" and _RUN.fullmatch(path.name):
+        return Item(kind, path, kept=any(any(path.rglob(name)) for name in _USERS_WORK))
+    if kind == "apt" or (path / SEAL).exists():
+        return Item(kind, path)
+    return Item(OTHER, path, kept=True)
+
+
+def _remove(cache: Cache, item: Item) -> bool:
+    path = item.path
+    doomed = path.with_name(f".removed-{secrets.token_hex(8)}")
+    with leases.gate(cache.root):
+        if path.with_name(path.name.removesuffix(".partial")) in leases.in_use(cache.root):
+            return False
+        # A killed run's compilers hold the lock of its workspace, but no lease.
+        if item.kind == "workspaces" and is_locked(path / "lock"):
+            return False
+        if item.kind == "git" and any(cache.workspaces.glob("*/lock")):
+            return False
+        try:
+            path.rename(doomed)
+        except OSError:  # another run has removed it, or the disk has no room for a name
+            return _remove_in_place(path)
+        (cache.root / "locks" / f"{item.kind}-{path.name}").unlink(missing_ok=True)
+    shutil.rmtree(doomed, ignore_errors=True)
+    return True
+
+
+def _remove_in_place(path: Path) -> bool:
+    """Only for an entry, which counts as absent once its seal is gone."""
+    if not (path / SEAL).exists():
+        return False
+    (path / SEAL).unlink()
+    shutil.rmtree(path, ignore_errors=True)
+    return True
+
+
+def _sweep_git(cache: Cache) -> None:
+    store = cache.root / "git"
+    with leases.gate(cache.root):
+        if store not in leases.in_use(cache.root):
+            for path in [*store.glob("objects/*/tmp_*"), *store.glob("fast_import_crash_*")]:
+                path.unlink(missing_ok=True)
+
+
+def _children(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except (FileNotFoundError, PermissionError):
+        return []
+
+
+def _disk_use(path: Path) -> int:
+    size, todo = path.lstat().st_blocks * 512, [] if path.is_symlink() else [str(path)]
+    while todo:
+        with suppress(OSError), os.scandir(todo.pop()) as entries:
+            for entry in entries:
+                with suppress(OSError):
+                    size += entry.stat(follow_symlinks=False).st_blocks * 512
+                    todo += [entry.path] if entry.is_dir(follow_symlinks=False) else []
+    return size

@@ -1,0 +1,39 @@
+"""The verdicts of many series: a line for each, and one page for all."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kpatch_lab.report import html, summary
+from kpatch_lab.report.escaping import one_line
+from kpatch_lab.verdict.result import Result
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    folder: str  # beside the page
+    result: Result | None = None  # None until it is judged
+    is_earlier: bool = False  # an earlier run finished it
+
+    @property
+    def state(self) -> str:
+        return self.result.verdict if self.result else "pending"
+
+
+def line(entry: Entry) -> str:
+    assert entry.result
+    result = entry.result
+    earlier = ", from an earlier run" if entry.is_earlier else ""
+    first = f"{entry.state:13}{entry.name}{summary.tally(result)}{summary.qualifications(result)}"
+    said = summary.headline(result.cause) if result.cause else summary.caveat(result)
+    return one_line(first + earlier, None) + (f"\n{'':13}{one_line(said)}" if said else "")
+
+
+def tally(entries: Sequence[Entry]) -> str:
+    counts = Counter(entry.state for entry in entries)
+    return f"{len(entries)} series: " + ", ".join(f"{n} {state}" for state, n in counts.items())
+
+
+def render(entries: Sequence[Entry]) -> str:
+    return html.page("index.html.j2", entries=entries, tally=tally(entries))

@@ -1,0 +1,70 @@
+"""The part of a run that needs compilers and guests: one lane for each architecture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from kpatch_lab.checks.pytest_runner import Suite
+from kpatch_lab.series.model import Mutant
+from kpatch_lab.source.changes import ChangedLines
+from kpatch_lab.verdict.observation import Check
+from kpatch_lab.workflows.comparison import Comparison, Depth
+from kpatch_lab.workflows.compile_only import compile_only
+from kpatch_lab.workflows.derived_fallback import on_derived_config
+from kpatch_lab.workflows.in_tree_choice import rig_for_in_tree
+from kpatch_lab.workflows.kernels import Kernels
+from kpatch_lab.workflows.mutants import try_mutant
+from kpatch_lab.workflows.output import OutputFolder
+from kpatch_lab.workflows.record import RunRecord
+from kpatch_lab.workflows.rig import Rig
+from kpatch_lab.workflows.sides import Sides
+from kpatch_lab.workflows.trees import Trees
+
+
+@dataclass(frozen=True)
+class Lane:
+    suite: Suite
+    checks: tuple[Check, ...]
+    mutants: tuple[Mutant, ...]
+
+
+@dataclass(frozen=True)
+class Work:
+    """What all lanes share."""
+
+    trees: Trees
+    changed: ChangedLines
+    derives: bool
+    depth: Depth
+    repeat: int
+
+
+def run_lanes(
+    work: Work, lanes: Sequence[Lane], rigs: Sequence[Rig], out: OutputFolder, record: RunRecord
+) -> bool:
+    """Adds what they find to `record`. Returns whether each came to its end."""
+
+    def compare(rig: Rig, lane: Lane, kernels: Kernels) -> Comparison:
+        sides = Sides(rig, kernels, lane.suite, work.repeat, out, record.kernels)
+        comparison = Comparison(sides, lane.checks, work.changed, work.depth, record)
+        comparison.run()
+        return comparison
+
+    to_derive = work.changed if work.derives else ChangedLines()
+    finished, given_up = [], []
+    for rig, lane in zip(rigs, lanes, strict=True):
+        with record.as_findings(rig.arch.name):
+            rig = rig_for_in_tree(rig, work.trees, work.depth.in_tree)
+            kernels, attempt = Kernels(rig, work.trees), partial(compare, rig, lane)
+            comparison, derived = on_derived_config(kernels, to_derive, attempt)
+            finished.append(comparison)
+            given_up += [derived] if derived else []
+    for derived in given_up:
+        with record.as_findings(derived.arch):
+            compile_only(derived, work.changed, work.depth.each_patch, record)
+    if len(finished) < len(lanes):
+        return False
+    for lane, comparison in zip(lanes, finished, strict=True):
+        with record.as_findings(lane.suite.arch):
+            record.mutants.extend(try_mutant(mutant, comparison) for mutant in lane.mutants)
+    return True

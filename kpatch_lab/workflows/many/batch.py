@@ -1,0 +1,149 @@
+"""Runs the series of a batch side by side, and keeps its index up to date."""
+
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from kpatch_lab.core import capacity, events
+from kpatch_lab.core.cache import Cache, digest, write_atomically
+from kpatch_lab.core.errors import InputError, LabError, explained
+from kpatch_lab.core.locks import locked
+from kpatch_lab.core.sizes import size_text
+from kpatch_lab.report import index
+from kpatch_lab.report.index import Entry
+from kpatch_lab.series.model import Series
+from kpatch_lab.series.remote.address import without_login
+from kpatch_lab.verdict.result import BaseInfo, Result
+from kpatch_lab.workflows.apart import run_apart
+from kpatch_lab.workflows.inputs import Inputs
+from kpatch_lab.workflows.many.member import judge_once
+from kpatch_lab.workflows.options import Options
+from kpatch_lab.workflows.output import OutputFolder, unwritable
+from kpatch_lab.workflows.record import RunRecord
+from kpatch_lab.workflows.reports import forget_page, leave_page
+from kpatch_lab.workflows.validate import RunOptions
+
+BAD_INPUT = "input"  # the kind of finding of a series that was refused
+# The lab's processes, and a guest of the usual size with its QEMU.
+_MEMORY_OF_A_JOB = 1 << 30
+_MEMORY_OF_A_REMOTE_JOB = 512 << 20
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Inputs  # each of its names is a series
+    options: Options
+    choices: RunOptions
+    folder: Path
+
+    @classmethod
+    def of(cls, inputs: Inputs, options: Options, choices: RunOptions, source: str) -> "Batch":
+        """Without --out, the same `source` gives the same folder, so that a rerun finds it."""
+        if "-" in inputs.names:
+            raise InputError("--each cannot read a series from standard input. Name its file.")
+        names = tuple({_identity(name): name for name in inputs.names}.values())
+        key = digest(source or "\0".join(map(_identity, names)), str(options.gated))
+        folder = choices.out or Cache.open().use("runs", f"each-{key}")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise unwritable(folder, error) from error
+        return cls(replace(inputs, names=names), options, choices, folder.resolve())
+
+    @property
+    def index_page(self) -> Path:
+        return self.folder / "index.html"
+
+    def run(self, jobs: int | None) -> Iterator[Entry]:
+        """Each series' entry, in the order of the names."""
+        entries = [Entry(without_login(it), _folder_name(it)) for it in self.inputs.names]
+        at_once, stop, told = self._jobs(jobs), threading.Event(), 0
+        with locked(self.folder / ".lock", str(self.folder)), ThreadPoolExecutor(at_once) as pool:
+            try:
+                self._write_index(entries)
+                events.note(f"{len(entries)} series, {at_once} at a time, in {self.folder}")
+                places = {
+                    pool.submit(self._judge, name, entries[place], stop): place
+                    for place, name in enumerate(self.inputs.names)
+                }
+                for future in as_completed(places):
+                    entries[places[future]] = future.result()
+                    with suppress(OSError):  # a disk that is full now need not stay so
+                        self._write_index(entries)
+                    while told < len(entries) and entries[told].result:
+                        yield entries[told]
+                        told += 1
+            finally:
+                stop.set()
+                pool.shutdown(cancel_futures=True)
+            self._write_index(entries)
+
+    def _jobs(self, wanted: int | None) -> int:
+        if self.choices.scheduler:
+            from kpatch_lab.workflows.cluster.client import connected
+
+            with connected(self.choices.scheduler) as cluster:
+                usual = cluster.slots()
+            most = capacity.memory() // _MEMORY_OF_A_REMOTE_JOB
+        else:
+            usual = capacity.cores() // 2
+            most = min(capacity.cores(), capacity.memory() // _MEMORY_OF_A_JOB)
+        jobs = max(min(wanted or usual, most), 1)
+        if wanted and jobs < wanted:
+            room = f"{capacity.cores()} cores and {size_text(capacity.memory())} of free memory"
+            events.note(f"With {room}, --jobs is {jobs} and not {wanted}.")
+        return jobs
+
+    def _judge(self, name: str, entry: Entry, stop: threading.Event) -> Entry:
+        folder = self.folder / entry.folder
+        inputs, choices = replace(self.inputs, names=(name,)), replace(self.choices, out=folder)
+        work = partial(judge_once, inputs, self.options, choices)
+        try:
+            folder.mkdir(exist_ok=True)
+            result, is_earlier = run_apart(work, folder / "latest.log", stop.is_set)
+        except (InputError, LabError, OSError) as error:
+            if stop.is_set():
+                return entry
+            result, is_earlier = self._without_verdict(entry.name, folder, error), False
+        if not is_earlier:
+            with suppress(OSError):
+                (folder / "latest.log").replace(folder / "progress.log")
+        (folder / "latest.log").unlink(missing_ok=True)
+        return replace(entry, result=result, is_earlier=is_earlier)
+
+    def _without_verdict(self, name: str, folder: Path, error: Exception) -> Result:
+        command = "gate" if self.options.gated else "run"
+        record = RunRecord(command, Series(name), BaseInfo(declared=self.options.base))
+        record.inconclusive(BAD_INPUT if isinstance(error, InputError) else "lab", explained(error))
+        result = record.result()
+        with suppress(InputError, LabError, OSError):
+            forget_page(folder)
+            OutputFolder(Cache.open(), folder).write_result(result)
+            leave_page(result, folder)
+        return result
+
+    def _write_index(self, entries: Sequence[Entry]) -> None:
+        write_atomically(self.index_page, index.render(entries))
+
+
+def _identity(name: str) -> str:
+    return str(Path(name).resolve()) if _is_a_file(name) else without_login(name)
+
+
+def _is_a_file(name: str) -> bool:
+    try:
+        return Path(name).exists()
+    except OSError:  # too long for one
+        return False
+
+
+def _folder_name(name: str) -> str:
+    identity = _identity(name)
+    last = "-".join(identity.rstrip("/").split("/")[-1 if _is_a_file(name) else -2 :])
+    words = re.findall(r"[A-Za-z0-9_]+", last)
+    return "-".join([*words, ""])[:60] + digest(identity)[:8]

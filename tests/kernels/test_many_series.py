@@ -1,0 +1,35 @@
+"""--each on real kernels."""
+
+import json
+
+from lab import appended, lab, on_reading_fscaps, write_patch
+
+CHECK = """import pytest
+@pytest.mark.proves
+def test_says(guest):
+    assert guest.run("cat /sys/kernel/fscaps").stdout == {!r}
+"""
+
+
+def test_a_rerun_skips_only_what_is_finished_and_unchanged(tmp_path):
+    for name, expected in [("good", "faults"), ("bad", "more")]:
+        write_patch(
+            tmp_path / name / "1.patch", name, on_reading_fscaps('return sprintf(buf, "faults");')
+        )
+        (tmp_path / name / "test_x.py").write_text(CHECK.format(expected))
+    write_patch(tmp_path / "open/1.patch", "open", appended("README", "More.\n"))
+    (tmp_path / "open/test_x.py").write_text(
+        "import pytest\ndef test_x(guest): pytest.skip('no')\n"
+    )
+
+    def each():
+        argv = ("--each", "good", "bad", "open", "--base", "6.12", "--jobs", "2", "--out", "out")
+        done = lab("run", *argv, "--json", cwd=tmp_path)
+        results = list(map(json.loads, done.stdout.splitlines()))
+        skipped = [line.split()[1] for line in done.stderr.splitlines() if "earlier run" in line]
+        return done.returncode, [it["verdict"] for it in results], skipped
+
+    assert each() == (1, ["pass", "fail", "inconclusive"], [])
+    assert each() == (1, ["pass", "fail", "inconclusive"], ["good", "bad"])
+    (tmp_path / "good/test_x.py").write_text(CHECK.format("other"))
+    assert each() == (1, ["fail", "fail", "inconclusive"], ["bad"])
