@@ -18,6 +18,7 @@ from kpatch_lab.core.cache import digest, write_atomically
 from kpatch_lab.core.errors import LabError, host_trouble
 from kpatch_lab.core.locks import locked
 from kpatch_lab.core.sandbox import Sandbox
+from kpatch_lab.core.scratch import scratch_folder
 from kpatch_lab.source.store import GitStore, Source
 
 _KILLED = 128  # bubblewrap adds the signal's number to it
@@ -152,7 +153,13 @@ class Workspace:
         command = self._sandbox(env).wrap(argv, cwd) if self._sandboxed else argv
         inherited = [] if self._sandboxed else [self._lock]
         lines = []
-        with self._busy(), process.started(command, cwd=cwd, env=env, pass_fds=inherited) as child:
+        with (
+            self._busy(),
+            scratch_folder() as scratch,  # a killed compiler leaves its files
+            process.started(
+                command, cwd=cwd, env=env | {"TMPDIR": str(scratch)}, pass_fds=inherited
+            ) as child,
+        ):
             assert child.stdout
             for raw in child.stdout:
                 lines.append(raw.decode(errors="replace"))
@@ -160,8 +167,9 @@ class Workspace:
             status = child.wait()
             if status < 0 or (self._sandboxed and status > _KILLED):
                 raise LabError(f"{argv[0]} was killed by signal {abs(status) % _KILLED}.")
-            # On a full disk make's own records may be cut short, so the marker has to stay.
-            if trouble := host_trouble("".join(lines)) if status else _full_disk(lines):
+            # On a full disk ccache loses the compiler's messages, and make's records are cut short.
+            capacity.require_room(self.root, self.store.cache.root)
+            if status and (trouble := host_trouble("".join(lines))):
                 raise LabError(f"The host could not finish the build: {trouble}")
         if self.is_private:
             disarm(self._private)
@@ -229,11 +237,6 @@ class Workspace:
                     path.unlink()
         self._checkout.clean()
         self._busy_marker.unlink()
-
-
-def _full_disk(lines: list[str]) -> str | None:
-    """Some rules of kbuild go on after a write has failed."""
-    return next((it.strip() for it in lines if it.endswith(": No space left on device\n")), None)
 
 
 def _settings(config: str) -> set[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from kpatch_lab.checks import terminal
 from kpatch_lab.checks.plan import Message, Plan, Target
 from kpatch_lab.checks.pytest_process import pytest_process
+from kpatch_lab.core import capacity
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.verdict.observation import Check, Observation, Status
 
@@ -36,6 +37,7 @@ class Suite:
         status, output = self._pytest(plan, ["--collect-only", "-qq", *selection], messages.append)
         problems = [message.bad_input for message in messages if message.bad_input]
         if problems or status not in (0, _PYTEST_FOUND_NOTHING):
+            capacity.require_room()
             raise InputError("The checks cannot be loaded:\n" + ("\n".join(problems) or output))
         checks = tuple(check for message in messages for check in message.collected or ())
         if not checks:

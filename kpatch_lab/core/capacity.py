@@ -1,18 +1,22 @@
-"""The cores and memory that this process may use, within the limits of its container."""
+"""The cores, memory and disk that this process may use, within the limits of its container."""
 
 import math
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from kpatch_lab.core.errors import InputError
+from kpatch_lab.core.errors import InputError, LabError
 from kpatch_lab.core.locks import locked
 
 PROC, CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
 _MEMORY_OF_A_COMPILER = 256 << 20
+# A program that fails deletes what it had written, so a full disk seldom shows no room at all.
+_LEAST_ROOM = 32 << 20
+_FEWEST_INODES = 100
 
 # A lock that runs share if they have only these cores between them: each make uses them all.
 build_lock: ContextVar[Path | None] = ContextVar("build_lock", default=None)
@@ -36,6 +40,18 @@ def make_jobs() -> int:
     if chosen and not re.fullmatch(r"[1-9][0-9]{0,3}", chosen):
         raise InputError(f"KPATCH_LAB_MAKE_JOBS is {chosen!r}. It must be a number, as in 16.")
     return int(chosen or max(min(cores(), memory() // _MEMORY_OF_A_COMPILER), 1))
+
+
+def require_room(*folders: Path) -> None:
+    """In them, and for temporary files. Programs may fail on a full disk without a word."""
+    for folder in (*folders, Path(tempfile.gettempdir())):
+        disk = os.statvfs(next(it for it in (folder, *folder.parents) if it.exists()))
+        few_bytes = disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_ROOM
+        if few_bytes or (disk.f_files and disk.f_favail < _FEWEST_INODES):
+            raise LabError(
+                f"No space left on device, or next to none: {folder}. "
+                "`kpatch-lab cache --prune --max-size SIZE` frees what the lab holds."
+            )
 
 
 def turn_to_build() -> AbstractContextManager[object]:

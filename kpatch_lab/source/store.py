@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kpatch_lab.core import process
+from kpatch_lab.core import capacity, process
 from kpatch_lab.core.cache import Cache, write_atomically
 from kpatch_lab.core.errors import LabError, host_trouble
 from kpatch_lab.core.locks import locked
@@ -116,7 +116,11 @@ class GitStore:
         return command + [word for setting in _CONFIG for word in ("-c", setting)]
 
     def git(self, *args: str, env: Mapping[str, str] | None = None, stdin: bytes = b"") -> str:
-        return call_git(self.command(env), args, stdin)
+        try:
+            return call_git(self.command(env), args, stdin)
+        except GitError:
+            capacity.require_room(self.path)
+            raise
 
     def about_objects(self, *args: str) -> bytes:
         """For a command that names objects by their ids, and so has only one answer."""

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from kpatch_lab.core import events, process
+from kpatch_lab.core import capacity, events, process
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.source.store import DATE, EMAIL, NAME, GitError, GitStore
 
@@ -34,6 +34,7 @@ def import_tarball(store: GitStore, tarball: Path, stage: events.Stage) -> str:
         said.seek(0)
         text = said.read().decode(errors="replace").strip()
     if importer.returncode != 0:
+        capacity.require_room(store.path)
         raise GitError("fast-import", text)
     return text.splitlines()[0]
 

@@ -109,7 +109,7 @@ def _refuse_misreading(new: Posting, old: Posting, commits: Sequence[Patch]) -> 
     with scratch_folder() as scratch:
         _write(new.mails, scratch)
         try:
-            found = read_series([scratch]).patches
+            found = read_series([str(scratch)]).patches
         except InputError as error:
             said = str(error).replace(f"{scratch}/", "")
             raise InputError(f"Nothing was exported: it would not read back. {said}") from error

@@ -36,7 +36,7 @@ def start(repo, toy_guest):
 def worker_of(command):
     said = command.communicate(timeout=120)[1]
     result = json.loads(Path("out/result.json").read_text())
-    assert result["cause"].startswith("The base kernel does not boot"), said
+    assert "without PVH ELF Note" in result["cause"], said
     assert "CONFIG_FAST=y" in Path("out/x86_64/base/kernel.config").read_text()
     (remote,) = (it for it in result["timings"] if it["stage"] == "remote")
     took_the_base = "take the base" in Path("out/x86_64/worker/progress.log").read_text()

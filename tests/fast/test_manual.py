@@ -43,7 +43,7 @@ def test_every_command_that_is_shown_has_its_options():
     assert len(found) > 30
     for name, rest in found:
         known = {flag for option in main.commands[name].params for flag in option.opts}
-        flags = re.findall(r"(?<= )--?[a-z][\w-]*", re.split(r" -- | [#|]|'", rest)[0])
+        flags = re.findall(r"(?<= )--?[a-z][\w-]*", re.split(r" -- | [#|]|['(]", rest)[0])
         assert set(flags) <= {*known, "--help"}, name + rest
 
 

@@ -28,11 +28,11 @@ def wait_for(condition, what, seconds=300):
 
 
 def processes_with(variable):
-    """The command lines, by process id, of all that has NAME=VALUE in its environment."""
+    """The command lines, by process id, of all whose environment has a line that starts so."""
     found = {}
     for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            if os.fsencode(variable) in (folder / "environ").read_bytes().split(b"\0"):
+            if os.fsencode(f"\0{variable}") in b"\0" + (folder / "environ").read_bytes():
                 found[int(folder.name)] = (folder / "cmdline").read_bytes().decode()
     return found
 

@@ -33,7 +33,7 @@ def connected(scheduler: str) -> Iterator["Cluster"]:
         raise LabError("--scheduler needs Dask: pip install 'kpatch_lab[cluster]'") from error
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", "Sending large graph")  # that is the base
-    security = Security(require_encryption=address.startswith("tls:"))
+    security: Any = Security(require_encryption=address.startswith("tls:"))
     if security.require_encryption and not (security.tls_ca_file and security.tls_client_cert):
         raise InputError(
             f"{address} needs certificates. Set DASK_DISTRIBUTED__COMM__TLS__CA_FILE, and likewise "
