@@ -16,11 +16,11 @@ from kpatch_lab.crash.model import Crash
 from kpatch_lab.guest.snapshot import Snapshot
 from kpatch_lab.verdict.observation import Check, Failure, Observation, Status
 from kpatch_lab.verdict.trials import Trial
-from kpatch_lab.workflows.bundle_files import files_of_checks
 from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.reproducers import Bug
 from kpatch_lab.workflows.rig import Rig
 from kpatch_lab.workflows.sampling import RunTrial
+from kpatch_lab.workflows.user_files import files_of_checks
 
 
 class Probe(Protocol):

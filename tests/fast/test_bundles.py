@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from kpatch_lab.workflows.bundle_files import files_of_checks
 
 from kpatch_lab.cli import main
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.workflows.bundle_format import Index, unpack_archive
+from kpatch_lab.workflows.user_files import files_of_checks
 
 from .support import FORMATS, mail, write
 
