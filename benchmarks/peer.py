@@ -53,7 +53,9 @@ class Peer:
     def run(self, command: str, expected: str) -> None:
         native = choose_accelerator(load_arch("x86_64")).name == "kvm"
         emulated = [] if native else ["--disable-kvm", "--force-9p"]
-        child = self._spawn(*emulated, *self._objects, "--exec", command)
+        # A kernel without block devices has no default for it.
+        root = ["--append", "root=/dev/root"] if self.config else []
+        child = self._spawn(*emulated, *root, *self._objects, "--exec", command)
         if child.expect_exact([expected, pexpect.EOF, pexpect.TIMEOUT], timeout=600):
             raise SystemExit(f"vng did not show {expected}:\n{child.before[-3000:]}")
         if self.config:
@@ -82,12 +84,12 @@ class Peer:
         if self.config:
             (self.tree / OBJECTS).mkdir()
             shutil.copyfile(self.config, self.tree / OBJECTS / ".config")
-        start = time.monotonic()
+        start, before = time.monotonic(), sum(os.times()[2:4])
         self.build()
-        seconds = time.monotonic() - start
+        seconds, spent = time.monotonic() - start, sum(os.times()[2:4]) - before
         if self.config and _options(self.config) != _options(self.tree / OBJECTS / ".config"):
             raise SystemExit("vng changed the config that it was given")
-        record.write_text(json.dumps({"of": wanted, "seconds": seconds}))
+        record.write_text(json.dumps({"of": wanted, "seconds": seconds, "cpu_seconds": spent}))
         return seconds
 
     def _spawn(self, *args: str) -> pexpect.spawn:
