@@ -1,6 +1,7 @@
 """Runs a reproducer once, and judges by what the kernel does."""
 
 import itertools
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -27,6 +28,15 @@ _AFTERMATH = 2  # seconds for the timers and work items that a reproducer has le
 _KEPT_OUTPUT = 2000
 _CANNOT_START = (126, 127)
 _SILENT = "the guest stopped answering"
+_ASKED_TO_END = re.compile(r"reboot: (Restarting system|Power down|Power off|System halted)")
+_WAIT_CHANNELS = (
+    "for status in $(grep -l ^VmSize /proc/[0-9]*/task/*/status); do "
+    "cat ${status%status}wchan; echo; done"
+)
+# For time, a signal, or another process of its own.
+_ORDINARY_WAIT = re.compile(
+    r"0$|do_wait$|kernel_clone|.*(nanosleep|pause|sigsuspend|sigtimedwait|futex|pipe_read|poll|select)"
+)
 
 
 @dataclass
@@ -40,6 +50,7 @@ class Reproducing:
     inquest: Inquest  # it stops at the first crash that is wanted
     report: BugReport | None = None
     wanted: str | None = None  # a run ends once this is reported; without it, at any report
+    notes_waits: bool = False  # the look may disturb a hung kernel, and so change a title
     crashes: dict[str, Crash] = field(default_factory=dict)  # the first of each title, decoded
     _has_stopped: bool = False
     _explained: set[str] = field(default_factory=set)
@@ -63,6 +74,9 @@ class Reproducing:
             if run.status in _CANNOT_START and not titles:
                 raise LabError(_did_not_start(self.reproducer, run))
             self._explain(run, found, titles)
+            unreported = titles and not read_reports(guest.console)
+            if unreported and (asked := _ASKED_TO_END.search(guest.console)):
+                raise LabError(f"The reproducer itself ended the guest ({asked[0]}): no crash.")
             whole = not (run.failure or run.health.lockdep_off)
             last_line = run.output.decode(errors="replace").strip().rpartition("\n")[2]
             return Trial(
@@ -70,6 +84,7 @@ class Reproducing:
                 whole=whole,
                 status=run.status,
                 stopped=run.stopped,
+                waits=run.waits,
                 said=last_line[:200],
             )
 
@@ -81,6 +96,7 @@ class Reproducing:
             if cancelled.is_set():
                 raise LabError("interrupted")
             if time.monotonic() > deadline:
+                run.waits = _waits_in(guest) if self.notes_waits else ()
                 run.failure = GuestTimeout("its time is up", guest.machine.watch.tail)
                 found = self._examine(run, decode=True)
                 if any(crash.is_a_hang for crash in found):
@@ -159,9 +175,15 @@ class _Run:
     health: Health
     status: int | None = None
     stopped: bool = False
+    waits: tuple[str, ...] = ()
     output: bytes = b""
     failure: GuestFailure | None = None
     hang: list[Crash] = field(default_factory=list)
+
+
+def _waits_in(guest: Guest) -> tuple[str, ...]:
+    names = (guest.try_script(_WAIT_CHANNELS, _AFTERMATH * guest.timeout_scale) or "").split()
+    return tuple(sorted({it.partition(".")[0] for it in names if not _ORDINARY_WAIT.match(it)}))
 
 
 def _did_not_start(reproducer: Reproducer, run: _Run) -> str:

@@ -87,7 +87,7 @@ _KERNEL_OPTIONS = (
         "--share",
         metavar="DIR",
         multiple=True,
-        help="Mount this folder in the guest, at the same path. May be repeated.",
+        help="Mount this folder in the guest, at the same path; DIR:ro to read. May be repeated.",
     ),
     click.option("--net", is_flag=True, help="Let the guest reach the network through this host."),
     click.option(

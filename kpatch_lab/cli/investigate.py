@@ -39,7 +39,7 @@ def repro(**given: Any) -> None:
     """Run a reproducer, explain its crash, and test a fix.
 
     REPRODUCER is a C file, a script or a binary, and runs as root in the guest. One that never
-    ends is stopped after --timeout, by default 10 s, or 40 under emulation.
+    ends is stopped after --timeout, whose default here is 10 s, or 40 under emulation.
 
     Exit status: 0 reproduced (with --fix: fixed), 1 not, 3 inconclusive.
     """

@@ -33,7 +33,7 @@ def _repro(result: ReproResult, folder: Path) -> str:
         for side, own in result.crashes.items()
         for block in _crashes(own, f"On the {side} kernel")
     ]
-    counts = [line for side, it in result.tallies.items() for line in _counts(side, it)]
+    counts = [line for side, it in result.tallies.items() if it.runs for line in _counts(side, it)]
     verdict = f"Verdict: {result.outcome.replace('-', ' ')}"
     if result.outcome in (ReproOutcome.REPRODUCED, ReproOutcome.FIXED):
         verdict += f": {one_line(result.title or '')}"

@@ -20,6 +20,11 @@ def judge_reproduction(base: Sequence[Trial], wanted: str | None) -> Judgement:
             ReproOutcome.INCONCLUSIVE,
             "Lockdep is off after the boot, so a report may be missed.",
         )
+    if counts.statuses.keys().isdisjoint(("0", "none")):
+        return ReproOutcome.NOT_REPRODUCED, (
+            "The kernel reported nothing, but the reproducer never ended with status 0. "
+            "Make sure that it reaches the code."
+        )
     return ReproOutcome.NOT_REPRODUCED, (
         f"The kernel reported nothing. A rate of up to {counts.interval[1]:.0%} "
         "could still hide; --repeat and --timeout look harder."
@@ -39,6 +44,11 @@ def judge_fix(
     if after.reproduced:
         return ReproOutcome.NOT_FIXED, f"With the fix it still came in {_share(after)}."
     if related := related_titles(base, patched, wanted):
+        if related[0] in titles_of(base):
+            return ReproOutcome.NOT_FIXED, (
+                f"With the fix there is still {related[0]}. The base had that only together with "
+                "the crash, so it may be the same bug."
+            )
         return ReproOutcome.NOT_FIXED, f"With the fix there is a different crash: {related[0]}."
     if needed is None:
         return ReproOutcome.INCONCLUSIVE, (
@@ -56,7 +66,17 @@ def judge_fix(
             f"With the fix the reproducer had to be stopped in {after.stopped} of {after.runs} "
             "runs, and on the base in none. The fix may block it; if not, raise --timeout."
         )
+    if not before.stopped and (place := _always_asleep_in(patched)):
+        return ReproOutcome.INCONCLUSIVE, (
+            f"With the fix the reproducer had to be stopped in {after.stopped} of {after.runs} "
+            f"runs, each time asleep in {place}. The fix may block it. If it is meant to wait "
+            "there, have it end by itself."
+        )
     # A sound fix may well refuse what the reproducer asks, so this cannot decide.
+    if after.stopped == after.runs and not before.stopped:
+        return ReproOutcome.FIXED, (
+            "With the fix the reproducer never ends by itself. Make sure that it is meant to go on."
+        )
     if "0" not in after.statuses and not before.stopped:
         return ReproOutcome.FIXED, (
             "With the fix the reproducer never ends with status 0. "
@@ -73,6 +93,12 @@ def related_titles(
     A fix may move a crash, or silence its first report and leave the rest.
     """
     return sorted(titles_of(patched) - titles_of([it for it in base if wanted not in it.titles]))
+
+
+def _always_asleep_in(trials: Sequence[Trial]) -> str | None:
+    """A reproducer that loops is caught now here and now there."""
+    waits = [set(trial.waits) for trial in trials if trial.stopped]
+    return min(set.intersection(*waits), default=None) if waits else None
 
 
 def _share(counts: Tally) -> str:

@@ -20,6 +20,7 @@ class Trial(Record):
     whole: bool = True  # nothing kept it from showing a failure that it could have shown
     status: int | None = 0  # None if it did not end by itself
     stopped: bool = False  # at its timeout, on a kernel that seemed sound
+    waits: tuple[str, ...] = ()  # the kernel functions in which it slept when it was stopped
     said: str = ""  # the last line of its output
 
 

@@ -127,7 +127,7 @@ class _Reproduction:
             related = related_titles(base, trials, wanted)
             return 0 if related else more_to_be_gone(trials, wanted, self.needed or repeat)
 
-        self.runners["patched"].wanted = wanted
+        self.runners["patched"].wanted, self.runners["patched"].notes_waits = wanted, True
         self._sample(rig, "patched", more)
 
     def _note_base(self, trees: Trees) -> None:

@@ -11,6 +11,7 @@ from kpatch_lab.verdict.trials import Trial, is_present, more_for_a_rate, more_t
 HIT, CLEAN = Trial(titles=("bug",), whole=False), Trial()
 OTHER, WARNS = Trial(titles=("other",), whole=False), Trial(titles=("warning",))
 STOPPED = Trial(status=None, stopped=True)
+ASLEEP = Trial(status=None, stopped=True, waits=("lab_store",))
 
 
 @pytest.mark.parametrize(
@@ -69,6 +70,8 @@ def test_a_different_crash_is_no_reproduction():
         ([HIT, WARNS], [WARNS] * 3, 3, "fixed"),
         ([HIT, STOPPED], [STOPPED] * 3, 3, "fixed"),
         ([HIT, CLEAN], [CLEAN, CLEAN, STOPPED], 3, "inconclusive"),
+        ([HIT], [ASLEEP] * 3, 3, "inconclusive"),
+        ([HIT], [ASLEEP, STOPPED, STOPPED], 3, "fixed"),
         ([HIT], [CLEAN] * 2, 3, "inconclusive"),
         ([HIT], [CLEAN] * 3, None, "inconclusive"),
         ([CLEAN], [CLEAN] * 3, 3, "inconclusive"),

@@ -66,7 +66,7 @@ def test_a_fix_is_confirmed(tmp_path, series, script):
     assert result["tallies"]["patched"]["clean"] == result["clean_runs_needed"] == 4
 
 
-def test_fixes_that_put_the_crash_off_or_loop_instead_are_not(tmp_path, series, script):
+def test_fixes_that_put_the_crash_off_or_loop_or_sleep_instead_are_not(tmp_path, series, script):
     late = """
 static void lab_late(struct work_struct *work) { *(volatile int *)0 = 1; }
 static DECLARE_DELAYED_WORK(lab_work, lab_late);
@@ -74,7 +74,10 @@ static DECLARE_DELAYED_WORK(lab_work, lab_late);
     evasion = """
 	while (current->comm[0] == 'h' && !fatal_signal_pending(current))
 		cond_resched();
-	schedule_delayed_work(&lab_work, HZ);
+	if (current->comm[0] == 't')
+		return schedule_timeout_interruptible(MAX_SCHEDULE_TIMEOUT) ? -EINTR : 0;
+	if (current->comm[0] == 'c')
+		schedule_delayed_work(&lab_work, HZ);
 """
     buggy, anchor = base_file(SYSFS).replace(FSCAPS, OOPS + FSCAPS), "#define KERNEL_ATTR_RO"
     top = f"#include <linux/sched/signal.h>\n{late}{anchor}"
@@ -87,6 +90,15 @@ static DECLARE_DELAYED_WORK(lab_work, lab_late);
         status, result = repro(tmp_path, script, *given)
         assert (status, result["outcome"]) == (1, "not-fixed")
         assert title in result["cause"]
+
+    for text, outcome in {
+        "tac {}": "inconclusive",
+        "while wc {}; do sleep 9; done": "fixed",
+    }.items():
+        script.write_text(text.format("/sys/kernel/fscaps") + "\n")
+        result = repro(tmp_path, script, *given)[1]
+        assert result["outcome"] == outcome, result["cause"]
+        assert ("asleep in fscaps_show" in result["cause"]) == (outcome == "inconclusive")
 
 
 def test_one_that_never_ends_is_stopped_and_shows_no_fix(tmp_path):
@@ -106,6 +118,10 @@ def test_a_dynamic_binary_runs_and_a_missing_program_is_no_clean_run(tmp_path, s
     script.write_text("no-such-program\n")
     status, result = repro(tmp_path, script, "--repeat", 1)
     assert (status, "no-such-program" in result["cause"]) == (3, True)
+
+    script.write_text("reboot -f\n")
+    status, result = repro(tmp_path, script, "--repeat", 1)
+    assert (status, "itself ended the guest" in result["cause"]) == (3, True)
 
 
 def test_bisect_steps_over_a_patch_that_does_not_build(tmp_path, series, script):
