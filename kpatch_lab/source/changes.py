@@ -29,9 +29,6 @@ class FileChange:
         """Where an old line is now: one line if it was kept, or else those that replaced it."""
         return _follow(line, [(hunk.old, hunk.new) for hunk in self.hunks])
 
-    def backward(self, line: int) -> range:
-        return _follow(line, [(hunk.new, hunk.old) for hunk in self.hunks])
-
 
 def _follow(line: int, hunks: Sequence[tuple[range, range]]) -> range:
     shift = 0

@@ -10,6 +10,7 @@ import textwrap
 from functools import cache
 from pathlib import Path
 
+from kpatch_lab.core import apt
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.source.base import find_release
 from kpatch_lab.source.store import GitStore
@@ -84,6 +85,19 @@ def outcomes(result):
 def base_file(name, base="6.12"):
     store = GitStore(Cache.open())
     return store.git("show", f"{find_release(store, base).source.tree}:{name}") + "\n"
+
+
+def debians_kernel(newest, architecture="amd64"):
+    """The package that the metapackage `newest` stands for."""
+    cache = Cache.open()
+
+    def fetch(into):
+        pointer = apt.download_package(cache, apt.Package(newest, architecture), into)
+        apt.download_package(cache, apt.Package(apt.dependencies(pointer)[0], architecture), into)
+        pointer.unlink()
+
+    (package,) = cache.entry("packages", newest, fetch).glob("*.deb")
+    return package
 
 
 def diff(name, old, new):

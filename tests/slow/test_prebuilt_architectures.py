@@ -1,10 +1,7 @@
 """Debian's kernel packages for the other architectures."""
 
 import pytest
-from lab import lab
-
-from kpatch_lab.core import apt
-from kpatch_lab.core.cache import Cache
+from lab import debians_kernel, lab
 
 
 @pytest.mark.parametrize(
@@ -12,14 +9,7 @@ from kpatch_lab.core.cache import Cache
     [("linux-image-cloud-arm64", "arm64", "aarch64"), ("linux-image-s390x", "s390x", "s390x")],
 )
 def test_the_package_tells_the_architecture(newest, architecture, machine):
-    cache = Cache.open()
-
-    def fetch(into):
-        pointer = apt.download_package(cache, apt.Package(newest, architecture), into)
-        apt.download_package(cache, apt.Package(apt.dependencies(pointer)[0], architecture), into)
-        pointer.unlink()
-
-    (package,) = cache.entry("packages", newest, fetch).glob("*.deb")
+    package = debians_kernel(newest, architecture)
     script = "uname -m; modprobe dummy && ls /sys/class/net"
     done = lab("exec", "--kernel", package, "--", script)
 
