@@ -127,7 +127,7 @@ def test_qemu_never_outlives_the_lab(tmp_path, command, signum):
 def test_awkward_paths(tmp_path):
     folder = tmp_path / "a b,c" / ("x" * 110)
     (folder / "cache").mkdir(parents=True)
-    for kind in ("git", "configs", "kernels"):
+    for kind in ("format", "git", "configs", "kernels"):
         (folder / "cache" / kind).symlink_to(Cache.open().root / kind)
     for scratch in (folder, folder.parent):
         env = {**os.environ, "TMPDIR": str(scratch), "KPATCH_LAB_CACHE": str(folder / "cache")}
