@@ -40,8 +40,9 @@ test-faults: setup-test
 docs: setup
 	$(BIN)/python scripts/write_reference.py
 
-# virtme-ng needs Debian's udev and busybox-static. Its first builds take one to two hours.
-bench: setup
+# virtme-ng's first builds take about an hour on two cores.
+bench:
+	@PYTHON='$(PYTHON)' sh scripts/setup.sh --bench
 	$(BIN)/python benchmarks/beside_peer.py
 	$(BIN)/python benchmarks/cost_trials.py
 

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs what is missing: system packages, then .venv. With --test, that
 # includes what the tests need; with --all, also what the other architectures
-# and clang need.
+# and clang need; with --bench, what virtme-ng needs.
 set -eu
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
@@ -11,6 +11,7 @@ packages="bc bison bubblewrap ca-certificates ccache cpio flex gcc git gpg gpg-a
 # The default guest is x86-64 on every host.
 [ "$(uname -m)" = x86_64 ] || packages="$packages gcc-x86-64-linux-gnu libc6-dev-amd64-cross"
 case "${1-}" in --test | --all) packages="$packages chromium linux-perf openssl public-inbox sparse" ;; esac
+[ "${1-}" != --bench ] || packages="$packages busybox-static file kmod udev"
 if [ "${1-}" = --all ]; then
 	packages="$packages clang lld llvm qemu-system-arm qemu-system-misc
 		gcc-s390x-linux-gnu libc6-dev-s390x-cross"
