@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from kpatch_lab.core import capacity, events
+from kpatch_lab.report.summary import counted
 from kpatch_lab.verdict.trials import Trial
 from kpatch_lab.workflows.rig import Rig
 
@@ -47,7 +48,7 @@ def sample(
                 after_each()
         finally:
             cancelled.set()
-        stage.outcome = f"{len(trials)} runs"
+        stage.outcome = counted(len(trials), "run")
 
 
 def sample_in_turn(
