@@ -15,6 +15,7 @@ from lab import ROOT, lab
 from kpatch_lab.core.cache import Cache
 
 NOBODY = 65534
+SYSTEM_PATH = "/usr/bin:/bin"
 PIP = [sys.executable, "-m", "pip", "-q"]
 
 
@@ -47,7 +48,9 @@ def test_a_wheel_has_the_data_and_no_work_tree(tmp_path):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_ordinary_user_with_an_empty_home_runs_a_shipped_series(place, source):
     what = wheel_of(ROOT, place) if source == "wheel" else f"git+file://{ROOT}"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", place / "env"], check=True)
+    # This Python may lie in a home that the other user cannot read.
+    python = shutil.which("python3", path=SYSTEM_PATH) if os.getuid() == 0 else sys.executable
+    subprocess.run([python, "-m", "venv", "--without-pip", place / "env"], check=True)
     install = ["--python", place / "env/bin/python", "install", "-c", ROOT / "constraints.txt"]
     subprocess.run([*PIP, *install, what], check=True)
     home, folder = place / "home", place / "a b,c"
@@ -71,7 +74,7 @@ def test_an_ordinary_user_with_an_empty_home_runs_a_shipped_series(place, source
 
     done = subprocess.run(
         [place / "env/bin/kpatch-lab", "run", "fault-events", "--json", "--out", "out"],
-        env={"HOME": str(home), "PATH": "/usr/bin:/bin", "LANG": "C"},
+        env={"HOME": str(home), "PATH": SYSTEM_PATH, "LANG": "C"},
         cwd=folder,
         capture_output=True,
         text=True,
