@@ -111,7 +111,6 @@ def test_nothing_outlives_a_batch(tmp_path, on_toy, shim, signum):
         [sys.executable, "-m", "kpatch_lab", "run", "--each", *names, *on_toy, "--out", "out"],
         env={**os.environ, "BATCH": str(tmp_path)},
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as batch:
         wait_for(pause.reached.exists, "the first series", 60)
         batch.send_signal(signum)

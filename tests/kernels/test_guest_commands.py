@@ -104,8 +104,6 @@ def test_qemu_never_outlives_the_lab(tmp_path, command, signum):
         [*COMMAND, *arguments],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
-        # A shell's background jobs ignore SIGINT, and this test may be one.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         if command == "run":
             while not ready.exists():
