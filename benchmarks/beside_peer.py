@@ -66,6 +66,7 @@ def expect(condition: object, otherwise: str) -> None:
 
 
 def timed(work: Callable[[], object]) -> float:
+    os.sync()  # neither tool pays for writing out the other's files
     start = time.monotonic()
     work()
     return time.monotonic() - start

@@ -1,6 +1,7 @@
 """The source files of a workspace. Only those that differ are rewritten: make goes by time."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,8 +30,9 @@ class Checkout:
             with events.stage("source", "check out the tree"):
                 self._git("read-tree", "-u", "--reset", source.tree)
             return
-        listed = self._git("diff-index", "--cached", "-z", "--name-status", source.tree).split("\0")
-        for status, name in zip(listed[:-1:2], listed[1::2], strict=True):
+        listed = self._git("diff-index", "--cached", "-z", source.tree).split("\0")
+        changes = dict(zip(listed[1::2], (it[1:].split() for it in listed[:-1:2]), strict=True))
+        for name, (*_, status) in changes.items():
             self._remember_time(name)
             # make takes an object without a source for current, and would link another tree's code.
             if status == "A" and name.endswith((".c", ".S", ".rs")):
@@ -39,7 +41,12 @@ class Checkout:
                         stale.unlink()
                         for folder in object_folders:
                             (folder / WHOLE).unlink(missing_ok=True)
-        self._git("read-tree", "-u", "--reset", source.tree)
+        if any(it[-1] != "M" for it in changes.values()) or self._git("diff-files", "--name-only"):
+            self._git("read-tree", "-u", "--reset", source.tree)
+        elif changes:  # in half the time
+            entries = (f"{mode} {blob}\t{name}" for name, (mode, _, blob, *_) in changes.items())
+            self._git("update-index", "-z", "--index-info", stdin=_listed(entries))
+            self._git("checkout-index", "-f", "-u", "-z", "--stdin", stdin=_listed(changes))
 
     def set_out(self) -> None:
         """Remember this tree and its files' times, for `come_back`."""
@@ -56,8 +63,7 @@ class Checkout:
         for name in restored:
             os.utime(self.path / name, ns=(times[name], times[name]), follow_symlinks=False)
         # git rewrites a file whose time is not the one in its index.
-        names = os.fsencode("".join(f"{name}\0" for name in restored))
-        self._git("update-index", "-z", "--stdin", stdin=names)
+        self._git("update-index", "-z", "--stdin", stdin=_listed(restored))
 
     def clean(self) -> None:
         """After git was cut off."""
@@ -72,3 +78,7 @@ class Checkout:
     def _git(self, *args: str, stdin: bytes = b"") -> str:
         env = {"GIT_INDEX_FILE": str(self._index), "GIT_WORK_TREE": str(self.path)}
         return self._store.git("-C", str(self.path), *args, env=env, stdin=stdin)
+
+
+def _listed(items: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{item}\0" for item in items))

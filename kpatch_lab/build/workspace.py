@@ -33,6 +33,8 @@ _REPRODUCIBLE = {
     "KBUILD_BUILD_VERSION": "1",
     "LOCALVERSION": "",
 }
+# The linker spends a tenth to a fifth of its time on faulting its heap in.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 @dataclass(frozen=True)
@@ -114,14 +116,19 @@ class Workspace:
 
         What is linked by a Makefile whose suffix starts with `lean` gets no debug info.
         """
-        script = files(__package__).joinpath("narrow-make.sh").read_text()
-        write_atomically(self._stand_ins / "make", script)
-        (self._stand_ins / "make").chmod(0o755)
+        for program in ("make", "ccache"):
+            script = files(__package__).joinpath(f"narrow-{program}.sh").read_text()
+            write_atomically(self._stand_ins / program, script)
+            (self._stand_ins / program).chmod(0o755)
         self._narrowing = {
             "PATH": f"{self._stand_ins}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
             "KPATCH_LAB_MAKE": process.require("make", "make"),
             "KPATCH_LAB_FOLDERS": " ".join({".", *folders}),
             "KPATCH_LAB_LEAN": lean,
+            "KPATCH_LAB_CCACHE": shutil.which("ccache") or "false",
+            "KPATCH_LAB_ANSWERS": str(self._shared / ".compiler-answers"),
+            # An edited file is seldom in ccache, and this spares a run of the preprocessor.
+            "CCACHE_DEPEND": "1",
         }
         try:
             yield
@@ -211,7 +218,7 @@ class Workspace:
             # The others may hold the password of a remote store.
             chosen = {name: chosen[name] for name in _CCACHE_SETTINGS if name in chosen}
             chosen |= {"CCACHE_READONLY": "1", "CCACHE_NOSTATS": "1"}
-        return tool_environment() | _REPRODUCIBLE | ccache | chosen | self._narrowing
+        return tool_environment() | _REPRODUCIBLE | _HUGE_PAGES | ccache | chosen | self._narrowing
 
     @contextmanager
     def _busy(self) -> Iterator[None]:

@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from kpatch_lab.checks.plan import Message, Plan
 from kpatch_lab.core import process
 
 _NOT_INHERITED = ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTHONOPTIMIZE")
@@ -40,15 +39,14 @@ class PytestProcess:
             )
             self.cleanup = stack.pop_all()
 
-    def run(self, plan: Plan, folder: Path, arguments: Sequence[str]) -> Iterator[Message]:
-        self._plan.write(plan.model_dump_json().encode())
+    def run(self, plan: str, folder: Path, arguments: Sequence[str]) -> Iterator[bytes]:
+        """Set it going. The plan and the messages stay JSON: their models are slow to import."""
+        self._plan.write(plan.encode())
         self._plan.seek(0)
         assert self.child.stdin
         with suppress(BrokenPipeError), self.child.stdin as orders:  # its output says why
             orders.write(json.dumps([str(folder), self._channel, *arguments]).encode())
-        for line in self._messages:
-            if line.endswith(b"\n"):
-                yield Message.model_validate_json(line)
+        return (line for line in self._messages if line.endswith(b"\n"))
 
     def wait(self) -> tuple[int, str]:
         status = self.child.wait()
@@ -60,16 +58,24 @@ class _Spares:
     def __init__(self, count: int) -> None:
         self.left, self.ready = count, list[PytestProcess]()
 
+    def start_one(self) -> None:
+        self.left -= 1
+        self.ready.append(PytestProcess())
+
 
 _spares: ContextVar[_Spares | None] = ContextVar("spares", default=None)
 
 
 @contextmanager
-def starting_ahead(count: int) -> Iterator[None]:
+def starting_ahead(count: int, first_now: bool = False) -> Iterator[None]:
     """Within the block, each of the first `count` processes has the next one start beside it."""
-    spares = _Spares(count)
+    spares, outer = _Spares(count), _spares.get()
     token = _spares.set(spares)
     try:
+        if outer:
+            spares.ready, outer.ready = outer.ready, []
+        if first_now:
+            spares.ready.append(PytestProcess())
         yield
     finally:
         _spares.reset(token)
@@ -78,12 +84,18 @@ def starting_ahead(count: int) -> Iterator[None]:
                 unused.child.kill()
 
 
+def start_the_rest() -> None:
+    """For when the imports disturb less now than they would beside a guest."""
+    spares = _spares.get()
+    while spares and spares.left:
+        spares.start_one()
+
+
 @contextmanager
 def pytest_process(lent: Sequence[int]) -> Iterator[PytestProcess]:
     spares = None if lent else _spares.get()
-    taken = spares.ready.pop() if spares and spares.ready else PytestProcess(lent)
+    taken = spares.ready.pop(0) if spares and spares.ready else PytestProcess(lent)
     with taken.cleanup:
         if spares and spares.left:
-            spares.left -= 1
-            spares.ready.append(PytestProcess())
+            spares.start_one()
         yield taken

@@ -47,9 +47,17 @@ class Suite:
         return checks
 
     def run(
-        self, checks: Sequence[Check], target: Target, repeat: int, title: str
+        self,
+        checks: Sequence[Check],
+        target: Target,
+        repeat: int,
+        title: str,
+        meanwhile: Callable[[], object] | None = None,
     ) -> dict[str, list[Observation]]:
-        """`repeat` observations of each check. One that pytest did not finish is an error."""
+        """`repeat` observations of each check. One that pytest did not finish is an error.
+
+        `meanwhile` is called once, as soon as the checks are under way.
+        """
         runs: dict[str, list[Observation]] = {check.id: [] for check in checks}
         may_stop = target.inquest.on_failure
         with terminal.stage("check", f"check {title}", may_stop) as stage, ExitStack() as cleanup:
@@ -65,7 +73,7 @@ class Suite:
                 stage.progress(sum(map(len, runs.values())), len(runs) * repeat, "checks")
 
             for rounds in range(1, repeat + 1):
-                status, output = self._pytest(plan, [], record)
+                status, output = self._pytest(plan, [], record, meanwhile if rounds == 1 else None)
                 if target.logs:
                     with (target.logs / "pytest.log").open("a", encoding="utf-8") as log:
                         log.write(output)
@@ -75,7 +83,11 @@ class Suite:
         return runs
 
     def _pytest(
-        self, plan: Plan, arguments: list[str], on_message: Callable[[Message], None]
+        self,
+        plan: Plan,
+        arguments: list[str],
+        on_message: Callable[[Message], None],
+        meanwhile: Callable[[], object] | None = None,
     ) -> tuple[int, str]:
         root = os.path.commonpath([path if path.is_dir() else path.parent for path in self.paths])
         places = ("-c", os.devnull, f"--rootdir={root}", f"--confcutdir={root}")
@@ -83,8 +95,11 @@ class Suite:
         lent = plan.target.inquest.terminal if plan.target else None
         with pytest_process(lent.descriptors if lent else ()) as pytest:
             with terminal.signals_passed_on(pytest.child, lent):
-                for message in pytest.run(plan, Path(root), argv):
-                    on_message(message)
+                messages = pytest.run(plan.model_dump_json(), Path(root), argv)
+                if meanwhile:
+                    meanwhile()
+                for message in messages:
+                    on_message(Message.model_validate_json(message))
             return pytest.wait()
 
 

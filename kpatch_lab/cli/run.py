@@ -105,7 +105,13 @@ def judge(given: dict[str, Any]) -> None:
     if (as_json and form) or given["form"] not in (None, form):
         raise click.UsageError("Standard output takes only one of --json, --format and --b4.")
     form = None if form == "text" else form
-    with exit_statuses(), answering_b4(form == "b4", given["arch"]):
+    from kpatch_lab.checks.pytest_process import starting_ahead
+
+    with (
+        exit_statuses(),
+        answering_b4(form == "b4", given["arch"]),
+        starting_ahead(0, first_now=True),  # its imports take as long as those below
+    ):
         from kpatch_lab.cli.progress import showing_progress
         from kpatch_lab.workflows.b4_checker import named_by_mail
         from kpatch_lab.workflows.validate import RunOptions, validate

@@ -10,6 +10,7 @@ from kpatch_lab.core.cache import digest
 from kpatch_lab.core.scratch import scratch_folder
 from kpatch_lab.series.model import Patch
 from kpatch_lab.source.blobs import altered_files, borrow_preimages
+from kpatch_lab.source.narrow_apply import apply_narrowly
 from kpatch_lab.source.rejects import explain_rejection
 from kpatch_lab.source.store import GitError, GitStore, Source
 
@@ -36,6 +37,8 @@ def apply_patches(
         known = store.find(f"refs/applied/{key}")
         if known is None and merge and (known := store.find(f"refs/merged/{key}")):
             merged.append(patch)
+        if known is None and (tree := apply_narrowly(store, onto.tree, patch.diff)):
+            known = store.remember(f"refs/applied/{key}", _commit(store, onto, tree, patch))
         if known is None:
             with scratch_folder() as scratch:
                 staging = _Index(store, f"{scratch}/index", onto)
@@ -51,7 +54,8 @@ def apply_patches(
                         raise explain_rejection(store, onto, patch, error, True) from error
                     kind = "merged"
                     merged.append(patch)
-                known = store.remember(f"refs/{kind}/{key}", staging.commit(patch))
+                commit = _commit(store, onto, staging.tree(), patch)
+                known = store.remember(f"refs/{kind}/{key}", commit)
         sources.append(onto := known)
     for patch in merged:
         events.note(f"A three-way merge was needed for {patch.label}.")
@@ -74,7 +78,6 @@ class _Index:
     def __init__(self, store: GitStore, path: str, parent: Source) -> None:
         self._store = store
         self._path = path
-        self._parent = parent
         self._env = {"GIT_INDEX_FILE": path}
         store.git("read-tree", parent.tree, env=self._env)
 
@@ -101,10 +104,10 @@ class _Index:
     def tree(self) -> str:
         return self._store.git("write-tree", env=self._env)
 
-    def commit(self, patch: Patch) -> str:
-        message = f"{patch.subject}\n\n{patch.message}\n".replace("\0", "").encode(errors="replace")
-        arguments = ("commit-tree", "-p", self._parent.commit, self.tree())
-        return self._store.git(*arguments, env=_author(patch), stdin=message)
+
+def _commit(store: GitStore, parent: Source, tree: str, patch: Patch) -> str:
+    message = f"{patch.subject}\n\n{patch.message}\n".replace("\0", "").encode(errors="replace")
+    return store.git("commit-tree", "-p", parent.commit, tree, env=_author(patch), stdin=message)
 
 
 def _author(patch: Patch) -> dict[str, str]:

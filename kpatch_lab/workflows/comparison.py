@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from kpatch_lab.build.compiled_lines import compiled_lines
 from kpatch_lab.checks.boot import BUILT_IN, Boot, built_in_runs
 from kpatch_lab.checks.cases import mere_summaries
+from kpatch_lab.checks.pytest_process import start_the_rest
 from kpatch_lab.core import events
 from kpatch_lab.core.errors import SeriesError
 from kpatch_lab.crash.reports import KernelReport, new_reports
@@ -62,6 +63,8 @@ class Comparison:
         base = sides.build("base", trees.base, lambda: kernels.base)
         base_boot = sides.boot(base)
         blame = Blame(sides, base_boot, self._build_each()) if self._depth.each_patch else None
+        if self.checks:
+            start_the_rest()
         patched = sides.build("patched", trees.patched, lambda: kernels.patched)
         self._note_what_was_compiled(base, patched)
         if self._depth.each_patch:
@@ -69,11 +72,15 @@ class Comparison:
         if blame and self._depth.boot_each:
             self._record.findings += under_policy(blame.boot_each(), self._record.policy)
         try:
-            patched_boot, self.patched_runs = self._try_patched(patched)
+            early, booted = self._check_base_while_booting(base, patched)
+            patched_boot, self.patched_runs = self._try_patched(patched, booted)
         except SeriesError as error:
             error.patch = blame.failed_boot() if blame and error.kind == "boot" else error.patch
             raise
-        base_runs = self._run_all(base, patched, base_boot)
+        if early is None:
+            base_runs = self._run_all(base, patched, base_boot)
+        else:
+            base_runs = early | self._in_tree.run(base, None)
         if self._measuring:
             self._measure(base, patched, base_runs)
 
@@ -157,15 +164,24 @@ class Comparison:
         files = {*base.kernel.compiled_files, *patched.kernel.compiled_files}
         self._record.reach.add(Reach(files, marks(patched, self._changed.added), removed))
 
-    def _try_patched(self, patched: Side) -> tuple[Boot, Runs]:
+    def _check_base_while_booting(self, base: Side, patched: Side) -> tuple[Runs | None, Boot]:
+        """Never beside a build: a base that failed under its load would make a check look fixed."""
+        sides, boots = self.sides, list[Boot]()
+        if not self.checks or not sides.fit_two_guests:
+            return None, sides.boot(patched)
+        runs = sides.check(
+            base, patched, self.checks, meanwhile=lambda: boots.append(sides.boot(patched))
+        )
+        return runs, boots[0]
+
+    def _try_patched(self, patched: Side, booted: Boot) -> tuple[Boot, Runs]:
         def attempt(trace: Trace | None) -> tuple[Boot, Runs]:
-            boot = self.sides.boot(patched, trace)
+            boot = self.sides.boot(patched, trace) if trace else booted
             return boot, self._run_all(patched, patched, boot, trace)
 
         if not self._depth.coverage:
             return attempt(None)
         rig = self.sides.rig
-        self.sides.boot(patched)
         with measuring(rig, patched.kernel, self._changed.added) as coverage:
             if rig.launcher.qemu.accelerator.name == "kvm" and coverage.trace:
                 events.note("For coverage, the checks also run once under emulation.")

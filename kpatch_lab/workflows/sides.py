@@ -10,6 +10,7 @@ from kpatch_lab.checks.boot import Boot, read_boot
 from kpatch_lab.checks.inquest import Inquest
 from kpatch_lab.checks.plan import Target
 from kpatch_lab.checks.pytest_runner import Suite
+from kpatch_lab.core import capacity
 from kpatch_lab.core.errors import KpatchLabError
 from kpatch_lab.guest.trace import Trace
 from kpatch_lab.source.store import Source
@@ -82,6 +83,7 @@ class Sides:
         checks: Sequence[Check],
         trace: Trace | None = None,
         repeat: int | None = None,
+        meanwhile: Callable[[], object] | None = None,
     ) -> Runs:
         if not checks:
             return {}
@@ -95,4 +97,14 @@ class Sides:
             trace=trace,
             inquest=self.inquest(side),
         )
-        return self.suite.run(checks, target, repeat or self.repeat, self.kernels.title(side.name))
+        title = self.kernels.title(side.name)
+        return self.suite.run(checks, target, repeat or self.repeat, title, meanwhile)
+
+    @property
+    def fit_two_guests(self) -> bool:
+        """Whether neither of two guests would take the other's cores, or draw over its prompt."""
+        native = self.rig.launcher.qemu.accelerator.name == "kvm"
+        cores_each = self.rig.settings.cpus if native else 1
+        memory_each = self.rig.settings.memory << 20
+        roomy = capacity.cores() >= 2 * cores_each and capacity.memory() >= 4 * memory_each
+        return roomy and not self.rig.on_failure

@@ -108,3 +108,35 @@ def test_the_stand_in_leaves_out_only_the_descent_into_other_folders(words, runs
     assert (
         words in subprocess.check_output(["sh", script, *words.split()], env=env, text=True)
     ) == runs
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "calls"),
+    [
+        ("-Wall", 0, 1),
+        ("-fno-such-thing", 1, 1),
+        ("--param=no-such=1", 1, 1),
+        ("-wrapper false", 1, 2),  # it fails and does not say why
+        ("-include /dev/null", 0, 2),  # a file may change
+    ],
+)
+def test_the_compiler_is_asked_about_an_option_once(tmp_path, words, status, calls):
+    script, counting = files("kpatch_lab.build") / "narrow-ccache.sh", tmp_path / "counting"
+    counting.write_text('#!/bin/sh\necho >>calls\nexec "$@"\n')
+    counting.chmod(0o755)
+    env = {**os.environ, "LC_ALL": "C", "KPATCH_LAB_ANSWERS": "answers"}
+    env["KPATCH_LAB_CCACHE"] = str(counting)
+
+    for folder in (".tmp_1", ".tmp_2"):
+        (tmp_path / folder).mkdir()
+        probe = f"gcc -Werror {words} -c -x c /dev/null -o {folder}/tmp".split()
+        assert subprocess.run(["sh", script, *probe], env=env, cwd=tmp_path).returncode == status
+    assert (tmp_path / "calls").read_text() == "\n" * calls
+
+
+def test_a_source_file_that_was_damaged_in_the_workspace_is_restored(repo):
+    both = steady(repo)
+    with both.builder.workspace(both.trees.base) as workspace:
+        (workspace.source / "kernel/main.c").write_text("broken\n")
+
+    assert says(both.patched) == "42 steady"

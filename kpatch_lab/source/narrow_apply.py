@@ -1,0 +1,60 @@
+"""Applies a patch that only changes files, without an index of the whole tree."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping
+
+from kpatch_lab.core.scratch import scratch_folder
+from kpatch_lab.source.store import GitError, GitStore
+
+_MOST_FILES = 8  # each folder costs two calls of git
+
+
+def apply_narrowly(store: GitStore, tree: str, diff: bytes) -> str | None:
+    """The new tree, or None where only the whole index can tell."""
+    try:
+        counted = store.git("apply", "--numstat", "-z", "--whitespace=nowarn", stdin=diff)
+        paths = {row.split("\t", 2)[-1] for row in counted.split("\0")[:-1]}
+        if not 0 < len(paths) <= _MOST_FILES:
+            return None
+        before = _parsed(store.git("ls-tree", "-z", tree, "--", *paths))
+        if before.keys() != paths or any(" blob " not in it for it in before.values()):
+            return None
+        with scratch_folder() as scratch:
+            env = {"GIT_INDEX_FILE": f"{scratch}/index"}
+            store.git("update-index", "-z", "--index-info", env=env, stdin=_listed(before))
+            store.git("apply", "--cached", "--whitespace=nowarn", env=env, stdin=diff)
+            after = _parsed(store.git("ls-files", "-z", "--stage", env=env))
+        if after.keys() != paths:
+            return None
+        return _with_files(store, tree, {path: _as_blob(it) for path, it in after.items()})
+    except GitError:
+        return None
+
+
+def _with_files(store: GitStore, tree: str, files: Mapping[str, str]) -> str:
+    entries = _parsed(store.git("ls-tree", "-z", tree))
+    below: dict[str, dict[str, str]] = defaultdict(dict)
+    for path, entry in files.items():
+        name, slash, rest = path.partition("/")
+        if slash:
+            below[name][rest] = entry
+        else:
+            entries[name] = entry
+    for name, inner in below.items():
+        entries[name] = f"040000 tree {_with_files(store, entries[name].split()[2], inner)}"
+    return store.git("mktree", "-z", stdin=_listed(entries))
+
+
+def _as_blob(staged: str) -> str:
+    mode, blob, _ = staged.split()
+    return f"{mode} blob {blob}"
+
+
+def _parsed(listing: str) -> dict[str, str]:
+    rows = (row.partition("\t") for row in listing.split("\0")[:-1])
+    return {path: entry for entry, _, path in rows}
+
+
+def _listed(entries: Mapping[str, str]) -> bytes:
+    return os.fsencode("".join(f"{entry}\t{path}\0" for path, entry in entries.items()))
