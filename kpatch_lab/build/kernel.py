@@ -1,12 +1,12 @@
 """A built kernel, as it lies in the store."""
 
-import os
 import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from kpatch_lab.build.config import Options, parse_options
+from kpatch_lab.build.headers import save_headers
 from kpatch_lab.build.modules import are_many, index_modules
 from kpatch_lab.build.objects import compiled_files, inside, module_names, module_objects
 from kpatch_lab.build.workspace import Workspace
@@ -112,7 +112,7 @@ def save_kernel(workspace: Workspace, log: str, into: Path) -> None:
     _copy(objects / "include" / "config" / "kernel.release", into / "release")
     kernel.build_log.write_text(log, encoding="utf-8")
 
-    _copy_headers(objects / "usr" / "include", kernel.headers)
+    save_headers(workspace, kernel.headers)
 
     for module in module_names(workspace):
         built = objects / f"{module}.ko"
@@ -125,15 +125,6 @@ def save_kernel(workspace: Workspace, log: str, into: Path) -> None:
     members = module_objects(workspace)
     (into / "compiled").write_text("\n".join(compiled_files(workspace)))
     (into / "in-modules").write_text("\n".join(f"{name[:-2]}.c" for name in members))
-
-
-def _copy_headers(installed: Path, into: Path) -> None:
-    for folder, _, names in os.walk(installed):
-        if headers := [name for name in names if name.endswith(".h")]:
-            target = into / os.path.relpath(folder, installed)
-            target.mkdir(parents=True, exist_ok=True)
-            for name in headers:
-                shutil.copyfile(f"{folder}/{name}", f"{target}/{name}")
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -6,11 +6,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from kpatch_lab.core import process
+from kpatch_lab.core import events, process
 
 _NOT_INHERITED = ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTHONOPTIMIZE")
 # Without the current folder on the path, no file there can shadow a module that pytest needs.
@@ -84,11 +84,15 @@ def starting_ahead(count: int, first_now: bool = False) -> Iterator[None]:
                 unused.child.kill()
 
 
-def start_the_rest() -> None:
-    """For when the imports disturb less now than they would beside a guest."""
+def starting_the_rest() -> AbstractContextManager[object]:
+    """Once a stage within the block begins: imports disturb a build less than they do a guest."""
     spares = _spares.get()
-    while spares and spares.left:
-        spares.start_one()
+
+    def start(event: events.Event) -> None:
+        while isinstance(event, events.Started) and spares and spares.ready and spares.left:
+            spares.start_one()
+
+    return events.subscribed(start)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from kpatch_lab.build.compiled_lines import compiled_lines
 from kpatch_lab.checks.boot import BUILT_IN, Boot, built_in_runs
 from kpatch_lab.checks.cases import mere_summaries
-from kpatch_lab.checks.pytest_process import start_the_rest
+from kpatch_lab.checks.pytest_process import starting_the_rest
 from kpatch_lab.core import events
 from kpatch_lab.core.errors import SeriesError
 from kpatch_lab.crash.reports import KernelReport, new_reports
@@ -63,9 +63,8 @@ class Comparison:
         base = sides.build("base", trees.base, lambda: kernels.base)
         base_boot = sides.boot(base)
         blame = Blame(sides, base_boot, self._build_each()) if self._depth.each_patch else None
-        if self.checks:
-            start_the_rest()
-        patched = sides.build("patched", trees.patched, lambda: kernels.patched)
+        with starting_the_rest():
+            patched = sides.build("patched", trees.patched, lambda: kernels.patched)
         self._note_what_was_compiled(base, patched)
         if self._depth.each_patch:
             self._record.structs += compare_structs(trees, base.kernel, patched.kernel)

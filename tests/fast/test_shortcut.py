@@ -140,3 +140,14 @@ def test_a_source_file_that_was_damaged_in_the_workspace_is_restored(repo):
         (workspace.source / "kernel/main.c").write_text("broken\n")
 
     assert says(both.patched) == "42 steady"
+
+
+def test_kernels_share_a_header_only_while_it_is_the_same(repo):
+    first = steady(repo)
+    before, same = (it.headers / "toy.h" for it in (first.base, first.patched))
+    repo.edit("include/uapi/toy.h", "1", "2")
+    repo.commit("Change the ABI")
+    changed = kernels(repo).patched.headers / "toy.h"
+
+    assert same.samefile(before)
+    assert [it.read_text() for it in (before, changed)] == [f"#define TOY_ABI {n}\n" for n in "12"]
