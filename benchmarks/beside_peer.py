@@ -20,7 +20,7 @@ from itertools import cycle
 from pathlib import Path
 from statistics import median
 
-from peer import Peer, install
+from peer import NoAnswer, Peer, install
 from platformdirs import user_cache_path
 
 from kpatch_lab.core.cache import Cache
@@ -101,7 +101,14 @@ class Bench:
         return self.store.read(self.source, name).decode()
 
     def in_turn(self, *works: Callable[[], object]) -> list[float]:
-        rounds = [[timed(work) for work in works] for _ in range(self.repeat)]
+        rounds, spoiled = [], 0
+        while len(rounds) < self.repeat:
+            try:
+                rounds.append([timed(work) for work in works])
+            except NoAnswer as error:
+                if (spoiled := spoiled + 1) > self.repeat:
+                    raise
+                print(f"A round is left out, since {error}", file=sys.stderr)
         return [median(column) for column in zip(*rounds, strict=True)]
 
     def new_edit(self) -> tuple[str, str]:

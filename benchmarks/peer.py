@@ -21,6 +21,10 @@ from kpatch_lab.source.store import GitStore, Source
 RELEASE = "virtme-ng==1.42"
 
 
+class NoAnswer(SystemExit):
+    """Under emulation, its guest now and then ends without running the command."""
+
+
 def install(folder: Path) -> Path:
     """The folder of virtme-ng's programs."""
     programs = folder / "venv" / "bin"
@@ -57,7 +61,8 @@ class Peer:
         root = ["--append", "root=/dev/root"] if self.config else []
         child = self._spawn(*emulated, *root, *self._objects, "--exec", command)
         if child.expect_exact([expected, pexpect.EOF, pexpect.TIMEOUT], timeout=600):
-            raise SystemExit(f"vng did not show {expected}:\n{child.before[-3000:]}")
+            child.close(force=True)
+            raise NoAnswer(f"vng did not show {expected}:\n{child.before[-3000:]}")
         if self.config:
             # The lab's config has no ACPI to power off with. The peer is spared that wait.
             os.killpg(child.pid, signal.SIGTERM)
