@@ -21,6 +21,7 @@ from kpatch_lab.core.sandbox import Sandbox
 from kpatch_lab.core.scratch import scratch_folder
 from kpatch_lab.source.store import GitStore, Source
 
+_ABOUT_RUSTC = ("CONFIG_RUSTC_", "CONFIG_RUST_IS_AVAILABLE=")
 _KILLED = 128  # bubblewrap adds the signal's number to it
 _PASSED_ON = ("CCACHE_", "DISTCC_")
 _CCACHE_SETTINGS = ("CCACHE_DIR", "CCACHE_DISABLE", "CCACHE_MAXSIZE", "CCACHE_TEMPDIR")
@@ -247,7 +248,11 @@ class Workspace:
 
 
 def _settings(config: str) -> set[str]:
-    return {line for line in config.splitlines() if line.startswith(("CONFIG_", "# CONFIG_"))}
+    lines = {line for line in config.splitlines() if line.startswith(("CONFIG_", "# CONFIG_"))}
+    if "CONFIG_RUST=y" in lines:
+        return lines
+    # kconfig records the rustc that it finds, and in the sandbox it finds none under HOME.
+    return {line for line in lines if not line.startswith(_ABOUT_RUSTC)}
 
 
 def _read_source(path: Path) -> Source | None:

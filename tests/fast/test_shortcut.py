@@ -151,3 +151,14 @@ def test_kernels_share_a_header_only_while_it_is_the_same(repo):
 
     assert same.samefile(before)
     assert [it.read_text() for it in (before, changed)] == [f"#define TOY_ABI {n}\n" for n in "12"]
+
+
+@pytest.mark.parametrize(
+    ("line", "shortcuts"), [("CONFIG_RUSTC_VERSION=0", 1), ("CONFIG_FAST=y", 0)]
+)
+def test_what_kconfig_notes_of_an_unused_rustc_is_no_other_config(repo, narrowed, line, shortcuts):
+    both = steady(repo)
+    with both.builder.workspace(both.trees.base) as workspace:
+        (workspace.objects / ".config").write_text(f"{workspace.read_config()}{line}\n")
+
+    assert (says(both.patched), len(narrowed)) == ("42 steady", shortcuts)
