@@ -40,11 +40,7 @@ STEPS = {
         ("drivers/base/firmware.c", None, FUNCTION.format("deep", 4)),
     ],
     "a C file that goes into the vDSO": [
-        (
-            "lib/vdso/gettimeofday.c",
-            "return -1;\n\n\t/*\n\t * Convert",
-            "return -2;\n\n\t/*\n\t * Convert",
-        )
+        ("lib/vdso/gettimeofday.c", "tv->tv_usec = (u32)", "tv->tv_usec = 1 + (u32)")
     ],
     "a header": [("kernel/lab.h", "1", "2")],
     "a Makefile": [("kernel/Makefile", None, "CFLAGS_lab.o := -DLAB_FLAG=100\n")],
