@@ -44,6 +44,7 @@ _NO_CHECKS = (
     "The series has no checks. All that was tested is that it builds, boots and adds no kernel "
     "warning at boot; nothing more was shown."
 )
+_ONLY_MEASURES = "Every check in --checks uses `measure`. Run them with `kpatch-lab bench`."
 _NO_PATCHES = "The series has no patches yet, so both sides are the base."
 _NOT_ITS_BASE = (
     "The series' own base, {}, cannot be had, and a gate does not judge it on another. "
@@ -112,6 +113,8 @@ class _Validation:
         in_tree = InTreeChoice() if choices.bench else in_tree
         checks = [checks_for(record, self._collect(suite, series, against)) for suite in suites]
         if not in_tree and not any(checks):
+            if choices.checks:
+                raise InputError(_ONLY_MEASURES)
             record.notes.append(_NO_CHECKS)
         sandboxed = wants_sandbox(options, [series, against] if against else [series])
         if self.cluster:
@@ -176,7 +179,7 @@ class _Validation:
     def _collect(self, suite: Suite, series: Series, against: Series | None) -> list[Check]:
         checks = suite.collect() if suite.paths else ()
         own = series.folder and any(path.is_relative_to(series.folder) for path in suite.paths)
-        changes = {"foreign": self.options.gated and not own}
+        changes = {"foreign": (self.options.gated and not own) or self.choices.script is not None}
         if against:
             # What a check proves, it proves against the base. Both revisions should pass it.
             changes["proves"] = False

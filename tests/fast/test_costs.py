@@ -122,3 +122,11 @@ def test_bench_refuses_before_it_builds(args, said):
     done = CliRunner().invoke(main, ["bench", str(write("a.patch", mail("Fix"))), *args])
 
     assert (done.exit_code, said in done.stderr) == (2, True), done.stderr
+
+
+def test_run_refuses_checks_that_would_all_be_left_out():
+    write("test_a.py", "def test_a(measure): measure('true')\n")
+    args = ["run", str(write("a.patch", mail("Fix"))), "--checks", "test_a.py"]
+    done = CliRunner().invoke(main, args)
+
+    assert (done.exit_code, "Run them with `kpatch-lab bench`" in done.stderr) == (2, True)

@@ -48,10 +48,16 @@ def test_a_gate_fails_only_for_what_is_over_its_limit(tmp_path, patch, monkeypat
     assert (status, message.startswith("test_cost: touched takes +")) == (1, True)
 
 
-def test_a_command_that_fails_has_no_cost(patch):
+def test_a_command_that_fails_on_both_has_no_cost_and_blames_no_patch(patch):
     done = lab("bench", patch, "--base", "6.12", "--json", "--", "false")
 
-    assert (done.returncode, json.loads(done.stdout)["measurements"]) == (1, [])
+    assert (done.returncode, json.loads(done.stdout)["measurements"]) == (3, [])
+
+
+def test_a_command_that_only_the_series_breaks_fails_it(tmp_path):
+    patch = write_patch(tmp_path / "1.patch", "refuse", on_reading_fscaps("return -EIO;"))
+
+    assert lab("bench", patch, "--base", "6.12", "--", READ).returncode == 1
 
 
 def test_the_timer_that_kvm_uses():
