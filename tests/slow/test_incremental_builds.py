@@ -74,9 +74,20 @@ def code_and_data(objects):
         with (objects / name).open("rb") as file:
             for it in ELFFile(file).iter_sections():
                 if it["sh_flags"] & ALLOCATED:
-                    content = hashlib.sha256(it.data()).hexdigest()
+                    content = hashlib.sha256(without_build_id(it)).hexdigest()
                     found[name, it.name] = (it["sh_addr"], it["sh_size"], content)
+                elif it.name in (".debug_info", ".debug_line", ".debug_loclists"):
+                    found[name, it.name] = it["sh_size"]
     return found
+
+
+def without_build_id(section):
+    """It is a hash of the debug info too, which names the folder of the build."""
+    data = section.data()
+    for note in section.iter_notes() if section["sh_type"] == "SHT_NOTE" else ():
+        if (note["n_name"], note["n_type"]) == ("GNU", "NT_GNU_BUILD_ID"):
+            data = data.replace(bytes.fromhex(note["n_desc"]), b"")
+    return data
 
 
 @pytest.fixture
