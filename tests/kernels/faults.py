@@ -15,7 +15,7 @@ import pytest
 FAULTS = ("SIGKILL", "Ctrl-C", "full disk")
 # The lower folder shows through, and whatever is written to it lands on the small disk.
 _MOUNT = """mount -t tmpfs -o size=4g small "$1" && cd "$1" && mkdir tmp upper work &&
-{ [ -z "$2" ] || mount -t overlay -o "lowerdir=$2,upperdir=upper,workdir=work" small "$2"; } &&
+{ [ -z "$2" ] || mount -t overlay -o "userxattr,lowerdir=$2,upperdir=upper,workdir=work" x "$2"; } &&
 echo mounted && exec cat"""
 
 
@@ -89,8 +89,13 @@ class Host:
             if fault == "full disk":
                 wait_for(lambda: self._resize(self._used()), "the disk to shrink")
             elif fault == "QEMU killed":
-                (qemu,) = (pid for pid, words in self.processes().items() if "qemu-sys" in words)
-                os.kill(qemu, signal.SIGKILL)
+                programs = {pid: it.partition("\0")[0] for pid, it in self.processes().items()}
+                # The base's checks may be running beside the patched kernel's boot.
+                qemus = [pid for pid, program in programs.items() if "qemu-sys" in program]
+                assert qemus
+                for qemu in qemus:
+                    with suppress(ProcessLookupError):
+                        os.kill(qemu, signal.SIGKILL)
             else:
                 os.killpg(command.pid, signal.SIGKILL if fault == "SIGKILL" else signal.SIGINT)
                 command.wait(60)

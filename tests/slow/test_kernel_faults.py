@@ -32,10 +32,10 @@ def test_proves_nothing(guest):
 """
 # The command, which pauses as it opens the file for its result.
 BEFORE_THE_RESULT = """
-import os, sys
+import subprocess, sys
 from kpatch_lab.cli import main
 sys.addaudithook(lambda name, args: name == "open" and ".result.json." in str(args[0])
-                 and os.system({pause!r}))
+                 and subprocess.run(["sh", "-c", {pause!r}]))
 main()
 """
 SHIMS = {
