@@ -15,7 +15,8 @@ import pytest
 FAULTS = ("SIGKILL", "Ctrl-C", "full disk")
 # The lower folder shows through, and whatever is written to it lands on the small disk.
 _MOUNT = """mount -t tmpfs -o size=4g small "$1" && cd "$1" && mkdir tmp upper work &&
-{ [ -z "$2" ] || mount -t overlay -o "userxattr,lowerdir=$2,upperdir=upper,workdir=work" x "$2"; } &&
+{ [ -z "$2" ] || mount -t overlay \
+-o "userxattr,lowerdir=$2,upperdir=upper,workdir=work" small "$2"; } &&
 echo mounted && exec cat"""
 
 
