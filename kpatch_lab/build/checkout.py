@@ -1,13 +1,12 @@
 """The source files of a workspace. Only those that differ are rewritten: make goes by time."""
 
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from kpatch_lab.core import events
 from kpatch_lab.core.errors import SeriesError
-from kpatch_lab.source.store import GitStore, Source
+from kpatch_lab.source.store import GitStore, Source, nul_separated
 
 # Directly below the source, kbuild names sources by relative paths, which ccache can share.
 OBJECTS = ".build"
@@ -45,8 +44,8 @@ class Checkout:
             self._git("read-tree", "-u", "--reset", source.tree)
         elif changes:  # in half the time
             entries = (f"{mode} {blob}\t{name}" for name, (mode, _, blob, *_) in changes.items())
-            self._git("update-index", "-z", "--index-info", stdin=_listed(entries))
-            self._git("checkout-index", "-f", "-u", "-z", "--stdin", stdin=_listed(changes))
+            self._git("update-index", "-z", "--index-info", stdin=nul_separated(entries))
+            self._git("checkout-index", "-f", "-u", "-z", "--stdin", stdin=nul_separated(changes))
 
     def set_out(self) -> None:
         """Remember this tree and its files' times, for `come_back`."""
@@ -63,7 +62,7 @@ class Checkout:
         for name in restored:
             os.utime(self.path / name, ns=(times[name], times[name]), follow_symlinks=False)
         # git rewrites a file whose time is not the one in its index.
-        self._git("update-index", "-z", "--stdin", stdin=_listed(restored))
+        self._git("update-index", "-z", "--stdin", stdin=nul_separated(restored))
 
     def clean(self) -> None:
         """After git was cut off."""
@@ -78,7 +77,3 @@ class Checkout:
     def _git(self, *args: str, stdin: bytes = b"") -> str:
         env = {"GIT_INDEX_FILE": str(self._index), "GIT_WORK_TREE": str(self.path)}
         return self._store.git("-C", str(self.path), *args, env=env, stdin=stdin)
-
-
-def _listed(items: Iterable[str]) -> bytes:
-    return os.fsencode("".join(f"{item}\0" for item in items))

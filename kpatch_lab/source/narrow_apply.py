@@ -1,11 +1,10 @@
 """Applies a patch that only changes files, without an index of the whole tree."""
 
-import os
 from collections import defaultdict
 from collections.abc import Mapping
 
 from kpatch_lab.core.scratch import scratch_folder
-from kpatch_lab.source.store import GitError, GitStore
+from kpatch_lab.source.store import GitError, GitStore, nul_separated
 
 _MOST_FILES = 8  # each folder costs two calls of git
 
@@ -57,4 +56,4 @@ def _parsed(listing: str) -> dict[str, str]:
 
 
 def _listed(entries: Mapping[str, str]) -> bytes:
-    return os.fsencode("".join(f"{entry}\t{path}\0" for path, entry in entries.items()))
+    return nul_separated(f"{entry}\t{path}" for path, entry in entries.items())

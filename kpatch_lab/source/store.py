@@ -62,6 +62,11 @@ def user_git(repository: Path) -> list[str]:
     return [*git_command({"GIT_OPTIONAL_LOCKS": "0"}), "-C", str(repository.resolve())]
 
 
+def nul_separated(items: Iterable[str]) -> bytes:
+    """As git reads a list with -z."""
+    return os.fsencode("".join(f"{item}\0" for item in items))
+
+
 def call_git(command: Sequence[str], args: Sequence[str], stdin: bytes = b"") -> str:
     return os.fsdecode(call_git_for_bytes(command, args, stdin)).removesuffix("\n")
 
@@ -159,7 +164,7 @@ class GitStore:
             env = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_WORK_TREE": str(into)}
             self.git("read-tree", source.tree, env=env)
             present = set(self.git("ls-files", "-z", env=env).split("\0")).intersection(paths)
-            listed = os.fsencode("".join(f"{path}\0" for path in present))
+            listed = nul_separated(present)
             self.git("-C", str(into), "checkout-index", "-fz", "--stdin", env=env, stdin=listed)
 
     def changed_files(self, old: Source, new: Source) -> list[str]:
