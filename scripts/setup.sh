@@ -10,7 +10,7 @@ packages="bc bison bubblewrap ca-certificates ccache cpio flex gcc git gpg gpg-a
 	libssl-dev lz4 make perl python3 python3-venv qemu-system-x86 xz-utils zstd"
 # The default guest is x86-64 on every host.
 [ "$(uname -m)" = x86_64 ] || packages="$packages gcc-x86-64-linux-gnu libc6-dev-amd64-cross"
-case "${1-}" in --test | --all) packages="$packages chromium linux-perf openssl public-inbox sparse" ;; esac
+case "${1-}" in --test | --all) packages="$packages chromium distcc linux-perf openssl public-inbox sparse" ;; esac
 [ "${1-}" != --bench ] || packages="$packages busybox-static file kmod udev"
 if [ "${1-}" = --all ]; then
 	packages="$packages clang lld llvm qemu-system-arm qemu-system-misc
