@@ -1,6 +1,5 @@
 """How each check and each patch stands. Every form of a report takes that from here."""
 
-import re
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -16,8 +15,6 @@ from kpatch_lab.verdict.result import (
     Severity,
     Verdict,
 )
-
-_MENDED = re.compile(r"; patch (\d{1,9}) mends it$")
 
 
 class State(StrEnum):
@@ -120,8 +117,7 @@ def _was_judged(result: Result) -> bool:
 def _broken_beneath(result: Result, number: int) -> int | None:
     """A break is charged once, though the patches up to its mending do not build either."""
     for finding in result.findings:
-        if finding.kind == "build" and finding.patch is not None and finding.patch < number:
-            mended = _MENDED.search(headline(finding.message))
-            if not mended or number < int(mended[1]):
-                return finding.patch
+        is_mended = finding.mended_by is not None and finding.mended_by <= number
+        if finding.kind == "build" and finding.patch and finding.patch < number and not is_mended:
+            return finding.patch
     return None

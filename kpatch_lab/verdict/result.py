@@ -92,6 +92,7 @@ class Finding(Part):
     patch: int | None = None
     file: str | None = None
     line: int | None = None
+    mended_by: int | None = None  # the later patch with which a broken build works again
 
 
 class MutantResult(Part):

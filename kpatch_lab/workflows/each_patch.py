@@ -157,6 +157,7 @@ class _Walk:
                 patch=number,
                 file=error.file,
                 line=error.line,
+                mended_by=mended,
             )
 
     def _warning_findings(self, new: dict[int, list[Diagnostic]]) -> Iterator[Finding]:

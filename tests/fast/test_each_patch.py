@@ -30,6 +30,7 @@ def test_a_patch_that_the_next_one_mends_is_charged(repo, sandboxed, shim):
     found, each = charged(repo, sandboxed=sandboxed)
     assert (found, each.broken) == ([("build", 1, "kernel/answer.c")], [1, 2])
     assert "patch 3 mends it" in each.findings[0].message
+    assert each.findings[0].mended_by == 3
 
     shim("make", "exit 1")
     assert charged(repo, sandboxed=sandboxed)[0] == found
