@@ -22,9 +22,13 @@ def tally(result: Result) -> str:
     counts = Counter(check.outcome for check in result.checks)
     checks = ", ".join(f"{n} {outcome}" for outcome, n in counts.items())
     # The checks alone may read like a pass.
-    against = sum(it.severity is not Severity.WARN for it in result.findings)
-    said = f"{checks}; {counted(against, 'finding')} against it" if against else checks
-    return f" ({said})" if counts else ""
+    severities = Counter(it.severity for it in result.findings)
+    said = [checks]
+    if against := severities[Severity.FAIL]:
+        said.append(f"{counted(against, 'finding')} against it")
+    if doubts := severities[Severity.INCONCLUSIVE]:
+        said.append(counted(doubts, "inconclusive finding"))
+    return f" ({'; '.join(said)})" if counts else ""
 
 
 def qualifications(result: Result) -> str:

@@ -166,6 +166,11 @@ def test_the_failure_comes_before_the_cases_that_it_lost():
     assert max(map(len, table.split("\n"))) <= 100
 
 
+def test_a_fault_of_the_lab_is_not_counted_against_the_series():
+    doubted = result(check(), finding("lab", "inconclusive"))
+    assert "inconclusive (1 held; 1 inconclusive finding)" in form("text", doubted)
+
+
 def test_a_check_that_is_the_cause_is_explained_once():
     assert form("text", result(check("regressed"))).count("It went wrong.") == 1
 
