@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kpatch_lab.build.diagnostics import compiled_objects
-from kpatch_lab.build.objects import inside, record_of
+from kpatch_lab.build.objects import inside, record_of, remove_objects
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import process
 
@@ -44,8 +44,7 @@ def compile_what_changed(
 
 def compile_again(workspace: Workspace, objects: Collection[str], sparse: bool) -> str:
     """The log of compiling `objects`, whether or not they are current."""
-    for name in objects:
-        (workspace.objects / inside(name)).unlink(missing_ok=True)
+    remove_objects(workspace, objects)
     with _commands_restored(workspace) as logs:
         extras = ["C=1", _SPARSE] if sparse else []
         logs.append(workspace.make(*_W1, *extras, "--", *sorted(objects)).log)

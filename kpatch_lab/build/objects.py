@@ -29,6 +29,11 @@ def inside(name: str) -> str:
     return name
 
 
+def remove_objects(workspace: Workspace, objects: Iterable[str]) -> None:
+    for name in objects:
+        (workspace.objects / inside(name)).unlink(missing_ok=True)
+
+
 def module_objects(workspace: Workspace) -> list[str]:
     listings = (workspace.objects / f"{module}.mod" for module in module_names(workspace))
     return [name for listing in listings for name in listing.read_text().split()]

@@ -1,7 +1,7 @@
 """Runs a series' checks in a pytest of their own, so that their modules leak nowhere."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -89,18 +89,23 @@ class Suite:
         on_message: Callable[[Message], None],
         meanwhile: Callable[[], object] | None = None,
     ) -> tuple[int, str]:
-        root = os.path.commonpath([path if path.is_dir() else path.parent for path in self.paths])
+        root = root_of(self.paths)
         places = ("-c", os.devnull, f"--rootdir={root}", f"--confcutdir={root}")
         argv = [*_ARGUMENTS, *arguments, *places, *map(str, self.paths)]
         lent = plan.target.inquest.terminal if plan.target else None
         with pytest_process(lent.descriptors if lent else ()) as pytest:
             with terminal.signals_passed_on(pytest.child, lent):
-                messages = pytest.run(plan.model_dump_json(), Path(root), argv)
+                messages = pytest.run(plan.model_dump_json(), root, argv)
                 if meanwhile:
                     meanwhile()
                 for message in messages:
                     on_message(Message.model_validate_json(message))
             return pytest.wait()
+
+
+def root_of(paths: Iterable[Path]) -> Path:
+    """The folder in which the ids of these checks start, and pytest's search for conftest.py."""
+    return Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
 
 
 def _unfinished(check_id: str, status: int, output: str) -> Observation:

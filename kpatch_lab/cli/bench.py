@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from kpatch_lab.cli.common import WithGuestCommand
+from kpatch_lab.cli.common import WithGuestCommand, check_options
 from kpatch_lab.cli.completion import series_names
 from kpatch_lab.cli.inputs import input_options
 from kpatch_lab.cli.report import format_option
 from kpatch_lab.cli.results import result_options
-from kpatch_lab.cli.run import check_options, judge, policy_option
+from kpatch_lab.cli.run import judge, policy_option
 
 
 @click.command(cls=WithGuestCommand)

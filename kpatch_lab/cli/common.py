@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 
@@ -16,6 +16,17 @@ from kpatch_lab.core.errors import ExitStatus, GuestTimeout, InputError, KpatchL
 from kpatch_lab.report.escaping import plain
 
 F = TypeVar("F", bound=Callable[..., object])
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """One decorator for several options, which `--help` lists in this order."""
+
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
 
 
 class WithGuestCommand(click.Command):
@@ -35,7 +46,11 @@ def _finite(_: click.Context, __: click.Parameter, value: float | None) -> float
     return value
 
 
-_KERNEL_OPTIONS = (
+net_option = click.option(
+    "--net", is_flag=True, help="Let the guest reach the network through this host."
+)
+# The fields of `workflows.options.Options`.
+kernel_options = together(
     click.option(
         "--base",
         metavar="VERSION|REF",
@@ -89,7 +104,7 @@ _KERNEL_OPTIONS = (
         multiple=True,
         help="Mount this folder in the guest, at the same path; DIR:ro to read. May be repeated.",
     ),
-    click.option("--net", is_flag=True, help="Let the guest reach the network through this host."),
+    net_option,
     click.option(
         "--timeout",
         type=float,
@@ -103,15 +118,6 @@ _KERNEL_OPTIONS = (
         help="Build a fetched or gated series outside bubblewrap, with all your rights.",
     ),
 )
-
-
-def kernel_options(command: F) -> F:
-    """Adds the fields of `workflows.options.Options`."""
-    for option in reversed(_KERNEL_OPTIONS):
-        command = option(command)
-    return command
-
-
 prebuilt_option = click.option(
     "--kernel",
     type=click.Path(exists=True, path_type=Path),
@@ -119,18 +125,25 @@ prebuilt_option = click.option(
     help="Boot a kernel that is built already: a build folder, or in turn an image, its vmlinux "
     "and its modules, or a Debian package and its debug package.",
 )
-
-
-def failure_options(command: F) -> F:
-    keep_dump = click.option(
+failure_options = together(
+    click.option(
         "--keep-dump", is_flag=True, help="Save a vmcore of a guest that crashed or hung."
-    )
-    on_failure = click.option(
+    ),
+    click.option(
         "--on-failure",
         type=click.Choice(["inspect", "shell"]),
         help="Stop at a failure, with drgn or a shell on its guest.",
-    )
-    return keep_dump(on_failure(command))
+    ),
+)
+check_options = together(
+    click.option(
+        "--checks",
+        type=click.Path(exists=True, path_type=Path),
+        multiple=True,
+        help="pytest file or folder to run instead of the series' own checks. May be repeated.",
+    ),
+    click.option("-k", "keyword", metavar="EXPRESSION", help="Run only the checks that match."),
+)
 
 
 @contextmanager

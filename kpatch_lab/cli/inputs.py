@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kpatch_lab.cli.common import F, kernel_options
+from kpatch_lab.cli.common import kernel_options, together
 from kpatch_lab.cli.completion import series_names
 from kpatch_lab.cli.results import chosen
 from kpatch_lab.cli.selection import selection_options
@@ -20,10 +20,7 @@ _requires = click.option(
     shell_complete=series_names,
     help="Apply this series beneath, on both kernels. May be repeated.",
 )
-
-
-def input_options(command: F) -> F:
-    return selection_options(_requires(kernel_options(command)))
+input_options = together(selection_options, _requires, kernel_options)
 
 
 def parse_inputs(names: tuple[str, ...], given: dict[str, Any]) -> tuple["Inputs", "Options"]:

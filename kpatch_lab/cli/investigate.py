@@ -6,7 +6,13 @@ from typing import Any
 
 import click
 
-from kpatch_lab.cli.common import exit_statuses, failure_options, prebuilt_option
+from kpatch_lab.cli.common import (
+    check_options,
+    exit_statuses,
+    failure_options,
+    net_option,
+    prebuilt_option,
+)
 from kpatch_lab.cli.completion import series_names
 from kpatch_lab.cli.inputs import input_options, parse_inputs
 from kpatch_lab.cli.results import chosen, clear_the_way, conclude, output_options, result_options
@@ -58,13 +64,7 @@ def repro(**given: Any) -> None:
 
 @click.command()
 @click.argument("series", nargs=-1, shell_complete=series_names)
-@click.option(
-    "--checks",
-    type=click.Path(exists=True, path_type=Path),
-    multiple=True,
-    help="pytest file or folder to run instead of the series' own checks. May be repeated.",
-)
-@click.option("-k", "keyword", metavar="EXPRESSION", help="Run only the checks that match.")
+@check_options
 @click.option("--repro", "reproducer", type=_FILE, help="Run this reproducer instead of checks.")
 @_report
 @click.option(
@@ -111,7 +111,7 @@ def bisect(**given: Any) -> None:
 @prebuilt_option
 @click.option("--image", metavar="NAME", help="Another user space, or host to allow that one.")
 @click.option("--share", metavar="DIR", multiple=True, help="Mount this folder in the guest.")
-@click.option("--net", is_flag=True, help="Let the guest reach the network through this host.")
+@net_option
 @click.option("--no-sandbox", is_flag=True, help="Build a fetched or gated series unconfined.")
 @output_options
 def replay(bundle: Path, **given: Any) -> None:

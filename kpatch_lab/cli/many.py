@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from kpatch_lab.cli.common import F
+from kpatch_lab.cli.common import together
 from kpatch_lab.cli.inputs import parse_inputs
 from kpatch_lab.cli.results import chosen
 from kpatch_lab.core.errors import ExitStatus, LabError
 
-_OPTIONS = (
+many_options = together(
     click.option("--each", is_flag=True, help="Judge each SERIES apart, and write an index page."),
     click.option(
         "--patchwork", metavar="URL", help="As --each, for the series of a Patchwork project."
@@ -37,12 +37,6 @@ _FOR_ONE_SERIES = {
     "on_failure": "--on-failure",
     "pick": "--pick",
 }
-
-
-def many_options(command: F) -> F:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def asks_for_many(given: dict[str, Any]) -> bool:

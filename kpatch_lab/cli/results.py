@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from kpatch_lab.cli.common import F
+from kpatch_lab.cli.common import together
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -30,14 +30,8 @@ _bundle = click.option(
     type=click.Path(dir_okay=False, path_type=Path),
     help="Write an archive from which `replay` repeats this run.",
 )
-
-
-def output_options(command: F) -> F:
-    return _out(_json(command))
-
-
-def result_options(command: F) -> F:
-    return output_options(_bundle(command))
+output_options = together(_out, _json)
+result_options = together(output_options, _bundle)
 
 
 def chosen(kind: type[D], given: dict[str, Any]) -> D:

@@ -6,34 +6,22 @@ from typing import Any
 
 import click
 
-from kpatch_lab.cli.common import F, exit_statuses, failure_options
+from kpatch_lab.cli.common import check_options, exit_statuses, failure_options, together
 from kpatch_lab.cli.completion import series_names
 from kpatch_lab.cli.inputs import input_options, parse_inputs
 from kpatch_lab.cli.many import asks_for_many, judge_many, many_options
 from kpatch_lab.cli.report import answering_b4, format_option, mail_from_b4
 from kpatch_lab.cli.results import chosen, clear_the_way, conclude, result_options
 
-_checks = click.option(
-    "--checks",
-    type=click.Path(exists=True, path_type=Path),
-    multiple=True,
-    help="pytest file or folder to run instead of the series' own checks. May be repeated.",
-)
-_keyword = click.option(
-    "-k", "keyword", metavar="EXPRESSION", help="Run only the checks that match."
-)
 policy_option = click.option(
     "--policy",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="A TOML file whose [policy] table says which findings fail, and sets max-slowdown.",
 )
-
-
-def check_options(command: F) -> F:
-    return _checks(_keyword(command))
-
-
-_VERDICT_OPTIONS = (
+_verdict_options = together(
+    click.argument("series", nargs=-1, shell_complete=series_names),
+    input_options,
+    failure_options,
     check_options,
     click.option(
         "--kunit",
@@ -56,14 +44,6 @@ _VERDICT_OPTIONS = (
     format_option,
     many_options,
 )
-
-
-def _verdict_options(command: F) -> F:
-    for option in reversed(_VERDICT_OPTIONS):
-        command = option(command)
-    return click.argument("series", nargs=-1, shell_complete=series_names)(
-        input_options(failure_options(command))
-    )
 
 
 @click.command()

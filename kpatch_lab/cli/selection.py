@@ -4,7 +4,7 @@ import re
 
 import click
 
-from kpatch_lab.cli.common import F
+from kpatch_lab.cli.common import together
 
 
 def _revision(_: click.Context, __: click.Parameter, value: str | None) -> int | None:
@@ -15,7 +15,8 @@ def _revision(_: click.Context, __: click.Parameter, value: str | None) -> int |
     return int(match[1])
 
 
-_OPTIONS = (
+# The fields of `series.model.Selection`.
+selection_options = together(
     click.option(
         "--revision",
         metavar="N",
@@ -29,10 +30,3 @@ _OPTIONS = (
     ),
     click.option("--refresh", is_flag=True, help="Fetch the thread again, even if it is cached."),
 )
-
-
-def selection_options(command: F) -> F:
-    """Adds `revision`, `pick` and `refresh`, which are fields of `series.model.Selection`."""
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command

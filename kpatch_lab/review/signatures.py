@@ -38,8 +38,7 @@ def _changes(series: Submission, step: Step) -> Iterator[Change]:
     def declared(texts: Iterable[tuple[str, str]]) -> list[Declaration]:
         return [it for path, text in texts for it in declarations(path, CText(text))]
 
-    paths = [path for it in step.changes for path in (it.old_path, it.new_path) if path]
-    paths = list(filter(is_kernel_source, paths))
+    paths = list(filter(is_kernel_source, step.paths))
     before, after = (declared(series.texts(tree, paths)) for tree in (step.before, step.after))
     kept = set(before) & set(after)
     new = defaultdict(list)

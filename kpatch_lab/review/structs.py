@@ -35,8 +35,7 @@ def touched_structs(series: Submission, base: Source) -> list[Touched]:
     """Those that differ between `base` and the patched tree in more than comments and spacing."""
     patches: dict[str, dict[str, int]] = defaultdict(dict)  # by name and file
     for step in series.steps:
-        paths = [path for it in step.changes for path in (it.old_path, it.new_path) if path]
-        before, after = (_defined(series, tree, paths) for tree in (step.before, step.after))
+        before, after = (_defined(series, tree, step.paths) for tree in (step.before, step.after))
         for name, path in before.keys() | after.keys():
             if before.get((name, path)) != after.get((name, path)):
                 patches[name][path] = step.patch.number

@@ -22,6 +22,10 @@ class Step:
     after: Source
     changes: Sequence[FileChange]
 
+    @property
+    def paths(self) -> list[str]:
+        return [path for it in self.changes for path in (it.old_path, it.new_path) if path]
+
 
 @dataclass(frozen=True)
 class Submission:

@@ -1,6 +1,5 @@
 """Writes down what a run was given, so that `replay` can repeat it elsewhere."""
 
-import os
 import platform
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kpatch_lab.build.config import format_options, parse_options
+from kpatch_lab.checks.pytest_runner import root_of
 from kpatch_lab.core import events
 from kpatch_lab.core.data import read_bytes, read_text
 from kpatch_lab.core.errors import InputError
@@ -101,7 +101,7 @@ class _Packer:
         """A check keeps its id, and its place in a series' folder."""
         if not paths:
             return []
-        top = Path(os.path.commonpath([it if it.is_dir() else it.parent for it in paths]))
+        top = root_of(paths)
         folder = next((it for it in self._folders if top.is_relative_to(it)), top)
         place = self._folders.get(folder, "checks")
         self._add(place, folder, files_of_checks(paths), named=paths)

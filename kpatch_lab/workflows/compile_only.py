@@ -12,7 +12,7 @@ from kpatch_lab.build.compiled_lines import compiled_lines
 from kpatch_lab.build.config import format_options
 from kpatch_lab.build.failure import BuildFailed, failed_targets
 from kpatch_lab.build.kernel import Kernel
-from kpatch_lab.build.objects import inside, objects_using
+from kpatch_lab.build.objects import objects_using, remove_objects
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import events
 from kpatch_lab.source.changes import Blame, ChangedLines
@@ -115,8 +115,7 @@ class _Walk:
             objects.update(filter(_PLAIN_TARGET.fullmatch, users[:1]))
         workspace.checkout(source)
         workspace.write_config(format_options(config))
-        for name in objects:
-            (workspace.objects / inside(name)).unlink(missing_ok=True)
+        remove_objects(workspace, objects)
         done = workspace.make("--keep-going", "--", *(sorted(objects) or ["prepare"]))
         if done.returncode and not isinstance(error := BuildFailed.from_log(done.log), BuildFailed):
             raise error

@@ -8,14 +8,13 @@ from urllib.parse import unquote
 
 import httpx
 
-from kpatch_lab import __version__
 from kpatch_lab.core import events
 from kpatch_lab.core.errors import InputError, KpatchLabError, LabError
 from kpatch_lab.report.escaping import one_line
 from kpatch_lab.report.states import PatchState, State, patch_states
 from kpatch_lab.report.summary import qualifications
 from kpatch_lab.series.remote.address import is_loopback
-from kpatch_lab.series.remote.client import TIMEOUT, Client, NotFound
+from kpatch_lab.series.remote.client import Client, NotFound, http_client
 from kpatch_lab.series.remote.patchwork_api import Mail, Patchwork
 from kpatch_lab.verdict.result import PatchInfo, Result
 
@@ -102,15 +101,10 @@ def _confined_to(root: httpx.URL) -> httpx.Client:
             other = f"{request.url.scheme}://{request.url.netloc.decode()}"
             raise LabError(f"{root} redirects to {other}. Checks go only to the server named.")
 
-    try:
-        return httpx.Client(
-            headers={"User-Agent": f"kpatch_lab/{__version__}", "Accept-Encoding": "gzip"},
-            timeout=TIMEOUT,
-            event_hooks={"request": [refuse_another_server]},
-            trust_env=root.scheme == "https",  # a proxy would read a plain request
-        )
-    except (ValueError, ImportError, OSError, httpx.InvalidURL) as error:
-        raise LabError(f"The proxy or certificate settings cannot be used: {error}") from error
+    return http_client(
+        event_hooks={"request": [refuse_another_server]},
+        trust_env=root.scheme == "https",  # a proxy would read a plain request
+    )
 
 
 def _number_of(server: Patchwork, site: Site, patch: PatchInfo) -> int:

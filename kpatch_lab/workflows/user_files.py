@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from kpatch_lab.checks.pytest_runner import root_of
 from kpatch_lab.series.folder import WORK_TREE_NAME, patch_files
 from kpatch_lab.series.model import Series
 from kpatch_lab.workflows.options import Options
@@ -31,7 +32,7 @@ def is_fragment(config: str) -> bool:
 def files_of_checks(paths: Iterable[Path]) -> list[Path]:
     """A file may lie among private ones, so only those beside it that it names are taken."""
     paths = list(paths)
-    top = Path(os.path.commonpath([it if it.is_dir() else it.parent for it in paths]))
+    top = root_of(paths)
     found = {file for path in paths if path.is_dir() for file in files_below(path)}
     todo = [path for path in paths if not path.is_dir()]
     above = {folder for path in paths for folder in path.parents if folder.is_relative_to(top)}

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from time import sleep
+from typing import Any
 
 import httpx
 
@@ -44,6 +45,11 @@ class Answer:
     url: str  # after redirects
     content: bytes
     next_page: str | None = None
+
+    def as_mbox(self) -> bytes:
+        if not self.content.startswith(b"From "):
+            raise Unavailable(self.url, "the answer is no mbox")
+        return self.content
 
 
 class Client:
@@ -99,13 +105,16 @@ class Client:
             raise too_large(url) from error
 
 
-@contextmanager
-def connected() -> Iterator[Client]:
+def http_client(**settings: Any) -> httpx.Client:
     try:
-        http = httpx.Client(headers=_HEADERS, timeout=TIMEOUT)
+        return httpx.Client(headers=_HEADERS, timeout=TIMEOUT, **settings)
     except (ValueError, ImportError, OSError, httpx.InvalidURL) as error:
         raise LabError(f"The proxy or certificate settings cannot be used: {error}") from error
-    with http:
+
+
+@contextmanager
+def connected() -> Iterator[Client]:
+    with http_client() as http:
         yield Client(http)
 
 

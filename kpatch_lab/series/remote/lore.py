@@ -8,7 +8,7 @@ from dataclasses import replace
 from urllib.parse import quote, unquote, urlencode
 
 from kpatch_lab.series.remote.address import ThreadAddress, default_archive, without_login
-from kpatch_lab.series.remote.client import Answer, Client, NotFound, Unavailable
+from kpatch_lab.series.remote.client import Client, NotFound
 from kpatch_lab.series.remote.copies import Copy, fetch_or_recall
 from kpatch_lab.series.remote.fetched import Fetched
 
@@ -23,7 +23,7 @@ def fetch_thread(address: ThreadAddress, *, refresh: bool = False) -> Fetched:
     def download(client: Client, _: Copy | None) -> Copy:
         for page in _pages(client, address):
             with suppress(NotFound):
-                mails = _mails(client.request("GET", page + _THREAD))
+                mails = client.request("GET", page + _THREAD).as_mbox()
                 return Copy(Fetched(mails, without_login(page)))
         raise NotFound(
             f"{without_login(address.archive)} has no mail with the Message-ID "
@@ -43,7 +43,7 @@ def search(query: str, *, refresh: bool = False) -> Fetched:
     def download(client: Client, _: Copy | None) -> Copy:
         url = f"{archive}/?{urlencode({'x': 'm', 'q': query})}"
         try:
-            return Copy(Fetched(_mails(client.request("POST", url, form={"x": "m"})), origin))
+            return Copy(Fetched(client.request("POST", url, form={"x": "m"}).as_mbox(), origin))
         except NotFound as error:
             raise NotFound(f"{without_login(archive)} has no mail with {query}.") from error
 
@@ -76,12 +76,6 @@ def _readings(address: ThreadAddress) -> Iterator[ThreadAddress]:
         longer = f"{unquote(address.folders[-1])}/{address.message_id}"
         address = replace(address, folders=address.folders[:-1], message_id=longer)
         yield address
-
-
-def _mails(answer: Answer) -> bytes:
-    if not answer.content.startswith(b"From "):
-        raise Unavailable(answer.url, "the answer is no mbox")
-    return answer.content
 
 
 def _named_mail(address: ThreadAddress, mails: bytes) -> str:

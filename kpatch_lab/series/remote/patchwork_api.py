@@ -63,10 +63,7 @@ class Patchwork:
 
     def mbox(self, mail: Mail) -> bytes:
         """One mail after a "From " line. Its body is not escaped."""
-        answer = self._client.request("GET", self._on_this_server(mail.mbox))
-        if not answer.content.startswith(b"From "):
-            raise Unavailable(answer.url, "the answer is no mbox")
-        return answer.content
+        return self._client.request("GET", self._on_this_server(mail.mbox)).as_mbox()
 
     def post_check(
         self,

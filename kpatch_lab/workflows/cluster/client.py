@@ -30,7 +30,7 @@ def connected(scheduler: str) -> Iterator["Cluster"]:
     try:
         from distributed import Client, Security
     except ImportError as error:
-        raise LabError("--scheduler needs Dask: pip install 'kpatch_lab[cluster]'") from error
+        raise LabError("--scheduler needs Dask: pip install distributed") from error
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", "Sending large graph")  # that is the base
     security: Any = Security(require_encryption=address.startswith("tls:"))
