@@ -29,12 +29,13 @@ def test_a_run_under_kvm(tmp_path):
     env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
     env["KPATCH_LAB_CACHE"] = Cache.open().root
     inner = ["env", *(f"{name}={value}" for name, value in env.items()), *COMMAND]
-    script = "modprobe kvm-amd && " + shlex.join([*inner, "run", str(series), "--json"])
+    script = shlex.join([*inner, "run", str(series), "--json", "--out", "inner"])
+    script = f"modprobe kvm-amd && {script} 2>progress.log"
     # The generic flavour has KVM and 9p.
     outer = (tmp_path / "outer", "--kernel", debians_kernel("linux-image-amd64"), "--image", "host")
-    done = lab("exec", *outer, "--timeout", "3000", "--", script)
+    done = lab("exec", *outer, "--share", ".", "--timeout", "3000", "--", script, cwd=tmp_path)
 
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stderr + (tmp_path / "progress.log").read_text()
     result = json.loads(done.stdout)
     assert [it["accelerator"] for it in result["kernels"]] == ["kvm", "kvm"]
     assert outcomes(result) == {"test_word": "fixed"}
