@@ -6,6 +6,7 @@ import queue
 import socket
 import struct
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ class Frame(IntEnum):
     SWITCH_ROOT = 9
     CHDIR = 10
     RESEED = 11
+    SET_CLOCK = 12
     HELLO = 64
     STARTED = 65
     STDOUT = 66
@@ -109,6 +111,10 @@ class Agent:
     def reseed(self) -> None:
         """Frames are handled in order, so every later job has the new randomness."""
         self.send(Frame.RESEED, Job(0), os.urandom(32))
+
+    def set_clock(self) -> None:
+        """A restored guest would have its snapshot's date, and take the host's files for future."""
+        self.send(Frame.SET_CLOCK, Job(0), struct.pack(">II", *divmod(time.time_ns(), 10**9)))
 
     def send(self, kind: Frame, job: Job, payload: bytes = b"") -> None:
         self._outgoing.put(_HEADER.pack(kind, job.id, len(payload)) + payload)

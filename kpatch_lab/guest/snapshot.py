@@ -62,6 +62,7 @@ class Snapshot:
             guest.machine.restore(self.folder / "state")
             guest.machine.execute("cont")
             agent.reseed()
+            agent.set_clock()
             self.outfit.complete(guest, agent)
             yield guest
 

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -79,6 +80,13 @@ def test_modules_load_by_name_and_alias_with_what_they_need(debian, lab):
 def test_guests_from_one_snapshot_draw_different_numbers(lab):
     drawn = {lab("exec", "--", "cat /proc/sys/kernel/random/uuid").stdout for _ in range(2)}
     assert [len(it) for it in drawn] == [37, 37]
+
+
+def test_a_restored_guest_has_the_hosts_time_of_day(lab):
+    assert lab("exec", "--", "true").returncode == 0
+    time.sleep(2)  # by which the snapshot's clock is now behind
+    before = int(time.time())
+    assert before <= int(lab("exec", "--", "date +%s").stdout) <= time.time() + 1
 
 
 def test_drgn_reads_the_kernel(lab):

@@ -25,6 +25,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 enum frame_type {
@@ -40,6 +41,7 @@ enum frame_type {
 	SWITCH_ROOT,	/* a mount point; answered by EXITED, with the errno */
 	CHDIR,		/* where later jobs start; answered likewise */
 	RESEED,		/* random bytes; not answered */
+	SET_CLOCK,	/* seconds since 1970, nanoseconds; not answered */
 	/* To the host. */
 	HELLO = 64,
 	STARTED,	/* pid */
@@ -399,6 +401,10 @@ static void handle_frame(void)
 		send_word(EXITED, id, W_EXITCODE(failed ? errno : 0, 0));
 	} else if (type == RESEED) {
 		reseed(words, len);
+	} else if (type == SET_CLOCK) {
+		struct timespec now = { ntohl(words[0]), ntohl(words[1]) };
+
+		clock_settime(CLOCK_REALTIME, &now);
 	} else if (!job || !job->pid) {
 		/* It has exited, and the host will hear so. */
 	} else if (type == INPUT) {
