@@ -41,7 +41,8 @@ def cache(prune: bool, max_size: str | None, as_json: bool) -> None:
             click.echo(escaping.as_json({"folder": str(opened.root), **told}), nl=False)
             return
         click.echo(printable(str(opened.root)))
-        for kind, own in {**sizes, "in all": size, "the cap": cap}.items():
+        limit = "the cap" if max_size is None else "asked for"
+        for kind, own in {**sizes, "in all": size, limit: cap}.items():
             click.echo(f"{size_text(own):>12}  {printable(kind)}")
         if prune:
             rest = " The rest is in use, or not the lab's to remove." if size > cap else ""

@@ -57,10 +57,11 @@ def judge_many(given: dict[str, Any]) -> ExitStatus:
     from kpatch_lab.cli.progress import showing_progress
     from kpatch_lab.report import index
     from kpatch_lab.report.escaping import plain
-    from kpatch_lab.workflows.many.batch import BAD_INPUT, Batch
+    from kpatch_lab.workflows.many.batch import BAD_INPUT, Batch, forget_index
     from kpatch_lab.workflows.validate import RunOptions
 
     entries, statuses = [], set()
+    forget_index(given["out"])
     with showing_progress():
         inputs, options = parse_inputs((*given["series"], *_queued(given)), given)
         source = f"{given['patchwork']} {given['project']}" if given["patchwork"] else ""

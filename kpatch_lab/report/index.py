@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from kpatch_lab.report import html, summary
 from kpatch_lab.report.escaping import one_line
-from kpatch_lab.verdict.result import Result
+from kpatch_lab.verdict.result import Result, Verdict
+
+_PENDING = "pending"
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Entry:
 
     @property
     def state(self) -> str:
-        return self.result.verdict if self.result else "pending"
+        return self.result.verdict if self.result else _PENDING
 
 
 def line(entry: Entry) -> str:
@@ -32,7 +34,8 @@ def line(entry: Entry) -> str:
 
 def tally(entries: Sequence[Entry]) -> str:
     counts = Counter(entry.state for entry in entries)
-    return f"{len(entries)} series: " + ", ".join(f"{n} {state}" for state, n in counts.items())
+    parts = (f"{counts[state]} {state}" for state in (*Verdict, _PENDING) if counts[state])
+    return f"{len(entries)} series: " + ", ".join(parts)
 
 
 def render(entries: Sequence[Entry]) -> str:

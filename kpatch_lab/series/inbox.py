@@ -33,8 +33,13 @@ class Inbox:
         for path in paths:
             pieces = _split(self._allowance.read(path), ".mboxrd" in path.suffixes)
             self._allowance.count_mails(len(pieces) - 1, folder)
+            start = len(self.mails)
             for piece in pieces:
                 self._keep(read_mail(piece, path, self._allowance), own_file=False)
+            is_mail = any(it.id or it.address or it.has_diff for it in self.mails[start:])
+            # The user chose a plain folder's files. A Maildir holds whatever came.
+            if not is_mail and path.parent == folder:
+                raise InputError(f"{path} holds no mail. Save it again, or move it away.")
 
     def _add_mbox(self, data: bytes, origin: Path | str, mboxrd: bool, level: int | None) -> None:
         pieces = _split(data, mboxrd)

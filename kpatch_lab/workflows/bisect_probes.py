@@ -1,5 +1,6 @@
 """What a bisection runs on each kernel: a reproducer, or checks."""
 
+import secrets
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from kpatch_lab.checks.plan import Target
 from kpatch_lab.checks.pytest_runner import Suite
 from kpatch_lab.checks.reproducing import Reproducing
 from kpatch_lab.core.cache import digest
-from kpatch_lab.core.errors import LabError
+from kpatch_lab.core.errors import InputError, LabError
 from kpatch_lab.crash.model import Crash
 from kpatch_lab.guest.snapshot import Snapshot
 from kpatch_lab.verdict.observation import Check, Failure, Observation, Status
@@ -20,7 +21,7 @@ from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.reproducers import Bug
 from kpatch_lab.workflows.rig import Rig
 from kpatch_lab.workflows.sampling import RunTrial
-from kpatch_lab.workflows.user_files import files_of_checks
+from kpatch_lab.workflows.user_files import files_in_reach
 
 
 class Probe(Protocol):
@@ -58,8 +59,11 @@ class ChecksProbe:
     def __init__(self, suite: Suite, checks: Sequence[Check], rig: Rig, newest: Kernel) -> None:
         self._suite, self._checks, self._rig, self._newest = suite, checks, rig, newest
         self._crashes: dict[Path, dict[str, Crash]] = {}
-        files = [*files_of_checks(suite.paths), *suite.fixtures]
-        self.identity = digest(*(it.id for it in checks), *(it.read_bytes() for it in files))
+        try:
+            files = [*files_in_reach(suite.paths), *suite.fixtures]
+            self.identity = digest(*(it.id for it in checks), *(it.read_bytes() for it in files))
+        except InputError:  # too many to watch, so no earlier run is trusted
+            self.identity = secrets.token_hex(12)
 
     def on(self, snapshot: Snapshot, logs: Path, wanted: str | None) -> RunTrial:
         checks = [it for it in self._checks if not wanted or wanted.startswith(f"{it.id}: ")]

@@ -6,19 +6,27 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kpatch_lab.checks.pytest_runner import root_of
+from kpatch_lab.core.errors import InputError
 from kpatch_lab.series.folder import WORK_TREE_NAME, patch_files
 from kpatch_lab.series.model import Series
 from kpatch_lab.workflows.options import Options
 
+BATCH_MARKER = ".kpatch-lab-batch"
 # What marks a folder as something other than checks: an environment, a kernel, a run's output.
-_FOREIGN = ("pyvenv.cfg", "MAINTAINERS", "result.json", ".kpatch-lab")
+_FOREIGN = ("pyvenv.cfg", "MAINTAINERS", "result.json", ".kpatch-lab", BATCH_MARKER)
+# Signs that a check may read files whose names its text does not spell out.
+_COMPUTES_NAMES = re.compile(
+    rb"""\b(__file__|open|pathlib|Path|glob|os|shutil|subprocess|importlib|fspath|rootpath)\b"""
+    rb"""|\brequest\.path|\.workload\((?!\s*["'][^"']*["']\s*[,)])"""
+)
+_MOST_FILES, _MOST_BYTES = 2000, 64 << 20
 
 
 def files_of_run(series: Series, options: Options, checks: Sequence[Path]) -> list[Path]:
     """All but the patches."""
     folders = [part.folder for part in series.stack if part.folder]
     found = {file for folder in folders for file in files_of_series(folder)}
-    found.update(files_of_checks(checks) if checks else ())
+    found.update(files_in_reach(checks) if checks else ())
     config = (*(it for part in series.stack for it in part.config), *options.config)
     named = [*map(Path, filter(is_fragment, config)), *filter(None, [options.base_config])]
     return sorted(found | {it if it.is_absolute() else it.resolve() for it in named})
@@ -38,6 +46,25 @@ def files_of_checks(paths: Iterable[Path]) -> list[Path]:
     above = {folder for path in paths for folder in path.parents if folder.is_relative_to(top)}
     todo += [folder / "conftest.py" for folder in above if (folder / "conftest.py").is_file()]
     return sorted(found | with_what_they_name(todo))
+
+
+def files_in_reach(paths: Sequence[Path]) -> list[Path]:
+    """Those too that the checks may read by a computed name. These are not for strangers."""
+    found = set(files_of_checks(paths))
+    whole = [path for path in paths if path.is_dir()]
+    for folder in {file.parent for file in found if file.suffix == ".py" and _may_roam(file)}:
+        if any(map(folder.is_relative_to, whole)):
+            continue
+        size = 0
+        for count, file in enumerate(files_below(folder), 1):
+            found.add(file)
+            size += file.stat().st_size
+            if count > _MOST_FILES or size > _MOST_BYTES:
+                raise InputError(
+                    f"The checks may read any file in {folder}, and it holds too much to take "
+                    "along. Move them to a folder of their own."
+                )
+    return sorted(found)
 
 
 def with_what_they_name(files: Iterable[Path]) -> set[Path]:
@@ -69,12 +96,20 @@ def files_below(folder: Path) -> Iterator[Path]:
             yield from files_below(path)
 
 
+def _may_roam(file: Path) -> bool:
+    return bool(_COMPUTES_NAMES.search(file.read_bytes())) or any(
+        map(os.path.isdir, _mentioned_by(file))
+    )
+
+
 def _named_by(file: Path) -> Iterator[Path]:
+    return filter(os.path.isfile, _mentioned_by(file))
+
+
+def _mentioned_by(file: Path) -> Iterator[Path]:
     text = file.read_bytes()
     quoted = re.findall(rb"""["']([\w+][\w.+/ -]{0,200})["']""", text)
     imported = re.findall(rb"^\s*(?:from|import) +\.?(\w+)", text, re.M)
-    for name in map(os.fsdecode, {*quoted, *(it + b".py" for it in imported)}):
-        path = file.parent / name
-        hidden = any(part.startswith(".") for part in Path(name).parts)
-        if not hidden and path.is_file():
-            yield path
+    for name in map(os.fsdecode, {*quoted, *imported, *(it + b".py" for it in imported)}):
+        if not any(part.startswith(".") for part in Path(name).parts):
+            yield file.parent / name

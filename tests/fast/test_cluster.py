@@ -94,6 +94,9 @@ def test_a_cluster_without_workers_or_a_scheduler_is_inconclusive(
     argv = ("run", "v6.12..", "--tree", str(repo.path), "--scheduler")
     done = lab(*argv, closed_port.removeprefix("http://"))
     assert (done.exit_code, "Cannot reach the scheduler" in done.stdout) == (3, True)
+    done = lab(*argv, closed_port.removeprefix("http://"), "--each", "--out", "out")
+    assert done.exit_code == 3
+    assert "1 inconclusive" in (tmp_path / "out/index.html").read_text()
     monkeypatch.setattr(client, "SECONDS_TO_CONNECT", 30)
     with running_cluster(tmp_path / "c") as cluster:
         done = lab(*argv, cluster.address)

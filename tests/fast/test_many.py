@@ -51,8 +51,29 @@ def test_each_series_gets_its_result_whatever_became_of_the_others(on_toy, shim)
         Path(it["folder"]) for it in results
     ]
     assert all(Path("out", it).is_file() for it in links)
-    assert "4 series: 2 inconclusive, 2 fail" in page and "<script>" not in page
+    assert "4 series: 2 fail, 2 inconclusive" in page and "<script>" not in page
     assert each("--each", "missing.patch")[0].exit_code == 2
+
+
+def test_an_earlier_index_never_stands_for_a_batch_that_could_not_start(on_toy, closed_port):
+    write("x.patch", mail("[PATCH] Fix"))
+    queue = ("--patchwork", closed_port, "--project", "netdev", "--since", "1d")
+    for words, status in [(queue, 3), (("--each", "x.patch", "--scheduler", "nowhere"), 2)]:
+        assert each("--each", "x.patch", *on_toy, "--out", "out")[0].exit_code == 1
+        assert "1 fail" in Path("out/index.html").read_text()
+        assert each(*words, *on_toy, "--out", "out")[0].exit_code == status
+        assert not Path("out/index.html").exists()
+    write("site/index.html", "mine")
+    each(*queue, "--out", "site")
+    assert Path("site/index.html").read_text() == "mine"
+
+
+def test_a_folder_of_mails_with_something_else_in_it_is_refused(on_toy):
+    write("in/good.mbox", mail("[PATCH] Fix"))
+    write("in/other.mbox", "<html>Not found</html>")
+    done, (result,) = each("--each", "in", *on_toy)
+    assert done.exit_code == 2
+    assert "other.mbox holds no mail" in result["cause"]
 
 
 def test_jobs_keep_within_cores_and_memory(monkeypatch):

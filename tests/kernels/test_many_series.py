@@ -33,3 +33,18 @@ def test_a_rerun_skips_only_what_is_finished_and_unchanged(tmp_path):
     assert each() == (1, ["pass", "fail", "inconclusive"], ["good", "bad"])
     (tmp_path / "good/test_x.py").write_text(CHECK.format("other"))
     assert each() == (1, ["fail", "fail", "inconclusive"], ["bad"])
+
+
+def test_a_rerun_notices_a_file_that_a_check_reads_by_a_computed_name(tmp_path):
+    write_patch(tmp_path / "1.patch", "good", on_reading_fscaps('return sprintf(buf, "faults");'))
+    (tmp_path / "test_x.py").write_text(
+        CHECK.replace("{!r}", 'open(__file__[:-2] + "said").read()')
+    )
+
+    def each(expected):
+        (tmp_path / "test_x.said").write_text(expected)
+        argv = ("--each", "1.patch", "--base", "6.12", "--checks", "test_x.py", "--out", "out")
+        done = lab("run", *argv, cwd=tmp_path)
+        return done.returncode, "earlier run" in done.stdout
+
+    assert [each("faults"), each("faults"), each("other")] == [(0, False), (0, True), (1, False)]

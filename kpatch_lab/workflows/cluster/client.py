@@ -39,7 +39,8 @@ def connected(scheduler: str) -> Iterator["Cluster"]:
             f"{address} needs certificates. Set DASK_DISTRIBUTED__COMM__TLS__CA_FILE, and likewise "
             "CLIENT__CERT and CLIENT__KEY."
         )
-    with _as_lab_error(f"Cannot reach the scheduler at {address}"):
+    hint = "" if security.require_encryption else " (one that uses TLS is named tls://HOST:PORT)"
+    with _as_lab_error(f"Cannot reach the scheduler at {address}{hint}"):
         client = Client(
             address, timeout=SECONDS_TO_CONNECT, security=security, set_as_default=False
         )

@@ -26,12 +26,20 @@ from kpatch_lab.workflows.options import Options
 from kpatch_lab.workflows.output import OutputFolder, unwritable
 from kpatch_lab.workflows.record import RunRecord
 from kpatch_lab.workflows.reports import forget_page, leave_page
+from kpatch_lab.workflows.user_files import BATCH_MARKER
 from kpatch_lab.workflows.validate import RunOptions
 
 BAD_INPUT = "input"  # the kind of finding of a series that was refused
 # The lab's processes, and a guest of the usual size with its QEMU.
 _MEMORY_OF_A_JOB = 1 << 30
 _MEMORY_OF_A_REMOTE_JOB = 512 << 20
+_INDEX = "index.html"
+
+
+def forget_index(folder: Path | None) -> None:
+    """An earlier batch's verdicts must not stand if this one ends before it has an index."""
+    if folder and (folder / BATCH_MARKER).exists():
+        (folder / _INDEX).unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -51,13 +59,14 @@ class Batch:
         folder = choices.out or Cache.open().use("runs", f"each-{key}")
         try:
             folder.mkdir(parents=True, exist_ok=True)
+            (folder / BATCH_MARKER).touch()
         except OSError as error:
             raise unwritable(folder, error) from error
         return cls(replace(inputs, names=names), options, choices, folder.resolve())
 
     @property
     def index_page(self) -> Path:
-        return self.folder / "index.html"
+        return self.folder / _INDEX
 
     def run(self, jobs: int | None) -> Iterator[Entry]:
         """Each series' entry, in the order of the names."""
@@ -87,7 +96,9 @@ class Batch:
         if self.choices.scheduler:
             from kpatch_lab.workflows.cluster.client import connected
 
-            with connected(self.choices.scheduler) as cluster:
+            usual = capacity.cores()
+            # Each series then meets that fault itself, and gets a result that says so.
+            with suppress(LabError), connected(self.choices.scheduler) as cluster:
                 usual = cluster.slots()
             most = capacity.memory() // _MEMORY_OF_A_REMOTE_JOB
         else:
