@@ -1,18 +1,43 @@
 """The files in formats/ stand for what users have on disk, so they are never edited."""
 
 import json
+import tomllib
 from importlib.resources import files
+from typing import get_args
 
 import jsonschema
 import pytest
 
+from kpatch_lab.core.data import Record
+from kpatch_lab.series.manifest import Manifest
 from kpatch_lab.series.reader import read_series
-from kpatch_lab.verdict.result import Part, Result
+from kpatch_lab.source.worktree import State
+from kpatch_lab.verdict.investigation import BisectResult, ReproResult
+from kpatch_lab.verdict.result import Result
+from kpatch_lab.workflows.bundle_format import Index
 
-from .support import FORMATS, mail, sample_result, write
+from .results import lab
+from .support import FORMATS, mail, write
 
 SCHEMA = json.loads((files("kpatch_lab.verdict") / "result.schema.json").read_text())
 SAMPLE = json.loads((FORMATS / "result-1.json").read_text())
+RESULTS = {
+    "result-1.json": Result,
+    "result-1-gate.json": Result,
+    "result-1-repro.json": ReproResult,
+    "result-1-bisect.json": BisectResult,
+}
+MODELS = RESULTS | {
+    "series-1.toml": Manifest,
+    "series-1-in-tree.toml": Manifest,
+    "series-1-gate.toml": Manifest,
+    "bundle-1.json": Index,
+    "worktree-1.json": State,
+}
+
+
+def stored_in(name):
+    return (tomllib if name.endswith(".toml") else json).loads((FORMATS / name).read_text())
 
 
 def test_the_shipped_schema_is_current():
@@ -21,23 +46,61 @@ def test_the_shipped_schema_is_current():
     assert current == SCHEMA, f"cp {fresh} kpatch_lab/verdict/"
 
 
-def assert_kept(stored, loaded):
-    """Each stored value is in a field that the model still knows."""
-    if isinstance(loaded, Part):
-        assert not loaded.model_extra
-        for key, value in stored.items():
-            assert_kept(value, getattr(loaded, "schema_version" if key == "schema" else key))
-    elif isinstance(stored, list):
-        for pair in zip(stored, loaded, strict=True):
-            assert_kept(*pair)
-    else:
-        assert stored == loaded
+def keys_of_type(kind):
+    """Each key that a value of this type may hold, at any depth."""
+    if isinstance(kind, type) and issubclass(kind, Record):
+        for name, field in kind.model_fields.items():
+            yield declared(kind, name)
+            yield from keys_of_type(field.annotation)
+    for inner in get_args(kind):
+        yield from keys_of_type(inner)
 
 
-def test_a_result_of_format_1_loads_whole_and_validates():
-    assert_kept(SAMPLE, sample_result())
-    jsonschema.validate(SAMPLE, SCHEMA)
-    jsonschema.validate(json.loads(sample_result().to_json()), SCHEMA)
+def keys_of_value(value):
+    if isinstance(value, Record):
+        assert not value.model_extra, "a stored key is no longer known"
+        for name in value.model_fields_set:
+            yield declared(type(value), name)
+            yield from keys_of_value(getattr(value, name))
+    elif isinstance(value, dict | tuple):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from keys_of_value(inner)
+
+
+def declared(model, name):
+    owner = next(it for it in model.__mro__ if name in it.__annotations__)
+    return f"{owner.__name__}.{name}"
+
+
+def test_the_samples_hold_every_key_and_no_other():
+    assert sorted(MODELS) == sorted(path.name for path in FORMATS.iterdir())
+    loaded = tuple(model.model_validate(stored_in(name)) for name, model in MODELS.items())
+    known = {key for model in MODELS.values() for key in keys_of_type(model)}
+    assert set(keys_of_value(loaded)) == known, "a new key needs a new sample"
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_a_result_of_format_1_loads_whole_and_validates(name):
+    stored = stored_in(name)
+    loaded = RESULTS[name].model_validate(stored)
+    assert loaded.model_dump(mode="json", by_alias=True, exclude_unset=True) == stored
+    jsonschema.validate(stored, SCHEMA)
+    jsonschema.validate(json.loads(loaded.to_json()), SCHEMA)
+
+
+@pytest.mark.parametrize("name", ["result-1.json", "result-1-gate.json"])
+def test_a_result_of_format_1_is_reported(name):
+    done = lab("report", FORMATS / name, "--format", "markdown")
+    assert done.exit_code == 0, done.stderr
+    assert stored_in(name)["verdict"] in done.stdout.lower()
+
+
+def test_a_policy_of_format_1_loads_whole():
+    write("s/series.toml", (FORMATS / "series-1-gate.toml").read_text())
+    write("s/0001-x.patch", mail("Fix"))
+    series = read_series(["s"])
+    assert series.policy.model_dump(by_alias=True) == stored_in("series-1-gate.toml")["policy"]
+    assert (len(series.guest.share), series.guest.net) == (1, True)
 
 
 @pytest.mark.parametrize("change", [{"schema": 2}, {"verdict": "ok"}, {"checks": [{"id": "x"}]}])
