@@ -65,6 +65,10 @@ class Cache:
         root = Path(chosen).expanduser().resolve()
         stamp = root / "format"
         size_cap()
+        if os.path.isfile(root):
+            raise LabError(
+                f"Cannot use {root} as the cache: it is a file. KPATCH_LAB_CACHE moves it."
+            )
         try:
             taken = [name for name in _OWN_FOLDERS if (root / name).exists()]
             if not stamp.exists():

@@ -17,7 +17,7 @@ def test_an_unknown_format_is_refused_and_left_alone():
 
 def test_a_file_in_place_of_the_cache_is_refused():
     write("cache", "")
-    with pytest.raises(LabError, match=r"Cannot use .* as the cache"):
+    with pytest.raises(LabError, match=r"Cannot use .* as the cache: it is a file"):
         Cache.open()
 
 
