@@ -51,7 +51,8 @@ def main(command):
     for timing in result["timings"]:
         print(f"{timing['seconds']:7.1f} s  {timing['title']}  {timing['outcome']}")
     sides = [check[side] for check in result["checks"] for side in ("base", "patched")]
-    print(f"slowest restore: {max(side['restore_seconds'] or 0 for side in sides):.2f} s")
+    if sides:
+        print(f"slowest restore: {max(side['restore_seconds'] or 0 for side in sides):.2f} s")
     return child.returncode
 
 
