@@ -161,7 +161,7 @@ def test_inspect_gives_a_prompt(tmp_path):
     with pexpect.spawn(COMMAND[0], [*COMMAND[1:], "inspect"], timeout=120, env=env) as prompt:
         prompt.expect(">>> ")
         prompt.sendline("find_task(1).comm")
-        prompt.expect('"init"')
+        prompt.expect('"init".*>>> ')  # a Ctrl-D is lost if it comes before readline is back
         prompt.sendeof()
         prompt.expect(pexpect.EOF)
     assert prompt.exitstatus == 0
