@@ -80,6 +80,12 @@ def test_a_vmlinux_of_another_build_is_refused(compressor):
         opened(image, vmlinux("other", build=2), config())
 
 
+def test_a_banner_that_compression_left_legible_does_not_make_the_image_plain():
+    banner = f"Linux version {RELEASE} (a@example.org) #1\n".encode()
+    image = put("legible", bzimage(vmlinux()).read_bytes() + banner)
+    assert opened(image, "vmlinux", config()).prebuilt.why_no_drgn == ""
+
+
 def test_files_are_told_by_their_content_and_may_be_compressed():
     elf = vmlinux()
     paths = [

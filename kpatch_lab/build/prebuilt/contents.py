@@ -13,7 +13,7 @@ from elftools.elf.elffile import ELFFile
 
 from kpatch_lab.build.prebuilt.compression import stream_offsets, unpack
 from kpatch_lab.build.prebuilt.parts import Part
-from kpatch_lab.core.errors import InputError
+from kpatch_lab.core.errors import InputError, LabError
 
 _BANNER = re.compile(rb"Linux version (\d+\.\d+[\w.+~-]*) \([ -~]*\n")
 _BUILD_ID = ("GNU", "NT_GNU_BUILD_ID")
@@ -90,11 +90,19 @@ def read_vmlinux(part: Part) -> Vmlinux:
 
 def read_image(part: Part, spare: Path) -> Contents:
     """Most images are a small program with the compressed kernel somewhere inside."""
-    if (whole := Contents(part.path)).release:
-        return whole
-    for offset in stream_offsets(part.path.read_bytes()):
-        # Programs complain of what follows the stream, so only the result can tell.
-        unpack(part.path, offset, spare)
+    data = part.path.read_bytes()
+    # lz4 and its kin can leave the banner legible, so the streams before it come first.
+    legible = _BANNER.search(data)
+    for offset in stream_offsets(data[: legible.start()] if legible else data):
+        try:
+            # Programs complain of what follows the stream, so only the result can tell.
+            unpack(part.path, offset, spare)
+        except LabError:
+            if not legible:
+                raise
+            continue  # a plain kernel holds the magic numbers of programs that it does not need
         if (inner := Contents(spare)).release:
             return inner
+    if legible:
+        return Contents(part.path)
     raise InputError(f"{part.label} is damaged or cut short: no kernel can be unpacked from it.")
