@@ -54,14 +54,18 @@ class BuildFailed(KpatchLabError):
 
     @classmethod
     def from_log(cls, log: str) -> KpatchLabError:
-        lines = log.splitlines()
-        if trouble := host_trouble("\n".join(lines[at] for at in _suspects(lines))):
-            return LabError(f"The host could not finish the build: {trouble}")
-        return cls(log)
+        return host_fault(log) or cls(log)
 
     def recurs_in(self, log: str) -> bool:
         """Whether `log` has the same first error, at whatever line or offset."""
         return _without_positions(self._first_error) in _without_positions(log)
+
+
+def host_fault(log: str) -> LabError | None:
+    """A warning or a quoted source line may have the same words, and does not count."""
+    lines = log.splitlines()
+    trouble = host_trouble("\n".join(lines[at] for at in _suspects(lines)))
+    return LabError(f"The host could not finish the build: {trouble}") if trouble else None
 
 
 def failed_targets(log: str) -> list[str]:

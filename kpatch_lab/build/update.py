@@ -74,7 +74,7 @@ class Update:
             # Only the full make may blame an error on the tree.
             result = workspace.make(*targets, on_line=self.counter.count)
             if result.returncode:
-                raise BuildFailed.from_log(result.log)
+                raise BuildFailed(result.log)
             log += result.log
         workspace.mark_built(self._source)
         return log

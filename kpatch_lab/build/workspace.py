@@ -11,6 +11,7 @@ from re import fullmatch
 from kpatch_lab.build.checkout import COMPLETE, OBJECTS, BuildCheckout
 from kpatch_lab.build.confinement import disarm, discard
 from kpatch_lab.build.environment import install_script, make_environment, needs_network
+from kpatch_lab.build.failure import host_fault
 from kpatch_lab.build.kasan import kasan_variables
 from kpatch_lab.build.objects.directory import (
     ObjectDirectory,
@@ -21,7 +22,6 @@ from kpatch_lab.build.objects.power_cut import SyncStamp
 from kpatch_lab.build.toolchain import HOST_TOOLS, Toolchain
 from kpatch_lab.core import capacity, process
 from kpatch_lab.core.cache import PRIVATE_OBJECTS, digest, write_atomically
-from kpatch_lab.core.errors import LabError, host_trouble
 from kpatch_lab.core.limits import Limits, OverLimit
 from kpatch_lab.core.locks import locked
 from kpatch_lab.core.sandbox import Sandbox
@@ -208,8 +208,8 @@ class Workspace:
                 )
                 # On a full disk ccache loses the compiler's messages, and records are cut short.
                 capacity.require_room(self.root, self.store.cache.root)
-                if done.returncode and (trouble := host_trouble(done.log)):
-                    raise LabError(f"The host could not finish the build: {trouble}")
+                if done.returncode and (fault := host_fault(done.log)):
+                    raise fault
                 if self.is_private:
                     disarm(self.objects)
         except (OverLimit, DiskNearlyFull):

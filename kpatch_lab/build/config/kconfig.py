@@ -98,4 +98,4 @@ def _grep(store: GitStore, source: Source, *args: str) -> str:
 def _conf(workspace: Workspace, *args: str) -> None:
     result = workspace.make(f"KCONFIG_CONFIG={_SCRATCH}", *args)
     if result.returncode:
-        raise BuildFailed.from_log(result.log)
+        raise BuildFailed(result.log)

@@ -119,6 +119,13 @@ def test_a_compile_error_names_its_line_and_its_patch(repo, guilty):
     assert "error: 'ANSWR' undeclared" in str(error)
 
 
+def test_a_quoted_source_line_is_not_trouble_of_the_host(repo):
+    repo.edit("kernel/answer.c", "ANSWER", 'ANSWR + sizeof("Cannot allocate memory")')
+    repo.commit("Misspell the answer")
+    with pytest.raises(SeriesError, match="'ANSWR' undeclared"):
+        _ = kernels(repo).patched
+
+
 def test_a_link_error_names_its_patch(repo):
     change_answer(repo)
     repo.edit("kernel/answer.c", "int answer", "int reply")
@@ -205,3 +212,12 @@ def test_trouble_of_the_host_is_not_a_compile_error(line):
     error = BuildFailed.from_log(f"  CC      mm/memory.o\n{line}\n")
     assert isinstance(error, LabError)
     assert line in str(error)
+
+
+def test_a_killed_compiler_is_not_the_fault_of_the_series(repo, shim, monkeypatch):
+    monkeypatch.setenv("CCACHE_DISABLE", "1")
+    change_answer(repo)
+    assert says(kernels(repo).base) == "42 slow"
+    shim("gcc", """case "$*" in *"-o kernel/answer.o"*) exit 137; esac; exec "$real" "$@" """)
+    with pytest.raises(LabError, match=r"host could not finish the build.*Error 137"):
+        _ = kernels(repo).patched
