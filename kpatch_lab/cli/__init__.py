@@ -12,10 +12,11 @@ import click
 from kpatch_lab import __version__
 from kpatch_lab.cli.bench import bench
 from kpatch_lab.cli.cache import cache
-from kpatch_lab.cli.common import exit_statuses, tidying_the_cache
 from kpatch_lab.cli.doctor import doctor
+from kpatch_lab.cli.ending import exit_statuses, tidying_the_cache
 from kpatch_lab.cli.guests import exec_command, inspect, shell
 from kpatch_lab.cli.investigate import bisect, replay, repro
+from kpatch_lab.cli.progress import showing_progress
 from kpatch_lab.cli.prototype import edit, export, new
 from kpatch_lab.cli.report import report
 from kpatch_lab.cli.run import gate, run
@@ -24,12 +25,9 @@ from kpatch_lab.cli.show import show
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        try:
-            with tidying_the_cache():
-                return super().invoke(ctx)
-        except KeyboardInterrupt:  # click's own status for it is 1, which would blame the series
-            with exit_statuses():
-                raise
+        # The tidying can be interrupted too.
+        with exit_statuses(), showing_progress(), tidying_the_cache(), exit_statuses():
+            return super().invoke(ctx)
 
 
 @click.group(

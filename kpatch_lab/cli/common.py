@@ -1,11 +1,10 @@
-"""Options that commands share, and how a command ends."""
+"""Options that commands share."""
 
 import math
 import os
 import shlex
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,8 +12,6 @@ import click
 
 from kpatch_lab.cli.completion import described_in
 from kpatch_lab.cli.piped import rereadable
-from kpatch_lab.core.errors import ExitStatus, GuestTimeout, InputError, KpatchLabError, explained
-from kpatch_lab.core.escaping import plain
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -49,10 +46,8 @@ class _InputFile(click.Path):
 
 
 def _kept(ctx: click.Context | None, name: str) -> str:
-    if ctx and ctx.resilient_parsing:  # the shell only asks for completions
-        return name
-    with exit_statuses():
-        return rereadable(name)
+    is_completing = ctx and ctx.resilient_parsing
+    return name if is_completing else rereadable(name)
 
 
 INPUT_FILE = _InputFile(exists=True, dir_okay=False)
@@ -64,6 +59,15 @@ def _finite(_: click.Context, __: click.Parameter, value: float | None) -> float
     return value
 
 
+tree_option = partial(
+    click.option,
+    "--tree",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Take the base from this git repository, which is only read.",
+)
+arch_option = partial(
+    click.option, "--arch", metavar="ARCH", shell_complete=described_in("arch"), multiple=True
+)
 net_option = click.option(
     "--net", is_flag=True, help="Let the guest reach the network through this host."
 )
@@ -75,18 +79,8 @@ kernel_options = together(
         help="Kernel version: 6.12 is the newest 6.12.y at hand; 6.12.122 and v6.12 are exact. "
         "With --tree, a git ref.",
     ),
-    click.option(
-        "--tree",
-        type=click.Path(exists=True, file_okay=False, path_type=Path),
-        help="Take the base from this git repository, which is only read.",
-    ),
-    click.option(
-        "--arch",
-        metavar="ARCH",
-        shell_complete=described_in("arch"),
-        multiple=True,
-        help="Guest architecture, such as x86_64, arm64 or s390x. `run` takes several.",
-    ),
+    tree_option(),
+    arch_option(help="Guest architecture, such as x86_64, arm64 or s390x. `run` takes several."),
     click.option("--llvm", is_flag=True, help="Build the kernel with clang and the LLVM tools."),
     click.option(
         "--config",
@@ -170,44 +164,3 @@ check_options = together(
     ),
     click.option("-k", "keyword", metavar="EXPRESSION", help="Run only the checks that match."),
 )
-
-
-@contextmanager
-def tidying_the_cache() -> Iterator[None]:
-    try:
-        yield
-    finally:
-        interrupted = getattr(sys.exception(), "code", None) == ExitStatus.INTERRUPTED
-        # A command that has not even loaded that module has used no cache.
-        if "kpatch_lab.core.leases" in sys.modules and not interrupted:
-            from kpatch_lab.cli.progress import showing_progress
-            from kpatch_lab.core.pruning import keep_to_cap
-
-            with showing_progress():
-                keep_to_cap()
-
-
-@contextmanager
-def exit_statuses(*, passes_on_a_status: bool = False) -> Iterator[None]:
-    """Turn a failure into its message and status.
-
-    A command that passes on the status of something else keeps its own failures at 124 and 125.
-    """
-    try:
-        yield
-        return
-    except KeyboardInterrupt:
-        click.echo("kpatch-lab: interrupted", err=True)
-        sys.exit(ExitStatus.INTERRUPTED)
-    except Exception as error:
-        if os.environ.get("KPATCH_LAB_DEBUG"):
-            raise
-        # Python's own status for an uncaught exception is 1, which would blame the series.
-        status = error.status if isinstance(error, KpatchLabError) else ExitStatus.INCONCLUSIVE
-        if passes_on_a_status and not isinstance(error, InputError):
-            timed_out = isinstance(error, GuestTimeout)
-            status = ExitStatus.EXEC_TIMEOUT if timed_out else ExitStatus.EXEC_FAULT
-        message = explained(error)
-    with suppress(OSError):  # standard error may be on a full disk too
-        click.echo(f"kpatch-lab: {plain(message)}", err=True)
-    sys.exit(status)

@@ -22,13 +22,13 @@ def series_names(_: click.Context, __: click.Parameter, start: str) -> list[Comp
     return [CompletionItem(start, type="file")]
 
 
-def described_in(folder: str) -> Completer:
+def described_in(directory: str) -> Completer:
     """The names of the files in that directory of vmimages."""
 
     def complete(_: click.Context, __: click.Parameter, start: str) -> list[CompletionItem]:
         from kpatch_lab.core.data import VMIMAGES
 
-        names = sorted(path.stem for path in (VMIMAGES / folder).glob("*.toml"))
+        names = sorted(path.stem for path in (VMIMAGES / directory).glob("*.toml"))
         return [CompletionItem(name) for name in names if name.startswith(start)]
 
     return complete

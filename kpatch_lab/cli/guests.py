@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kpatch_lab.cli.common import WithGuestCommand, exit_statuses, failure_options, prebuilt_option
+from kpatch_lab.cli.common import WithGuestCommand, failure_options, prebuilt_option
 from kpatch_lab.cli.completion import series_names
+from kpatch_lab.cli.ending import exit_statuses
 from kpatch_lab.cli.inputs import input_options, make_plan
 
 if TYPE_CHECKING:
@@ -26,19 +27,17 @@ _kernel_side = click.option(
 
 @contextmanager
 def _guest(given: dict[str, Any]) -> Iterator["Guest"]:
-    from kpatch_lab.cli.progress import showing_progress
     from kpatch_lab.prepare.inputs import series_to_boot
     from kpatch_lab.prepare.plan import Plan
     from kpatch_lab.session.guest import running_guest
 
     plan, side, gdb = make_plan(Plan, given), given["kernel_side"], given.get("gdb", False)
-    with showing_progress(), running_guest(series_to_boot(plan), plan, side, gdb) as guest:
+    with running_guest(series_to_boot(plan), plan, side, gdb) as guest:
         yield guest
 
 
 def _kernel_of(dump: Path, given: dict[str, Any]) -> "Kernel":
     """The one that the options choose, or else the one that the dump was taken of."""
-    from kpatch_lab.cli.progress import showing_progress
     from kpatch_lab.prepare.inputs import series_to_boot
     from kpatch_lab.prepare.pipeline import choose_kernel
     from kpatch_lab.prepare.plan import Plan
@@ -46,8 +45,7 @@ def _kernel_of(dump: Path, given: dict[str, Any]) -> "Kernel":
 
     if (plan := make_plan(Plan, given)) == Plan():
         return kernel_of(dump)
-    with showing_progress():
-        return choose_kernel(series_to_boot(plan), plan, given["kernel_side"]).kernel
+    return choose_kernel(series_to_boot(plan), plan, given["kernel_side"]).kernel
 
 
 @click.command("exec", cls=WithGuestCommand)
@@ -116,18 +114,17 @@ def inspect(code: str | None, dump: Path | None, **given: Any) -> None:
     script = Path(series[-1]) if series and series[-1].endswith(".py") else None
     if script and code is not None:
         raise click.UsageError("Give either -e or a script.")
-    with exit_statuses():
-        from kpatch_lab.core.data import read_text
-        from kpatch_lab.postmortem.drgn_session import compiled, inspect_dump, inspect_guest
+    from kpatch_lab.core.data import read_text
+    from kpatch_lab.postmortem.drgn_session import compiled, inspect_dump, inspect_guest
 
-        if script:
-            given["series"], code = series[:-1], read_text(script)
-        elif code is None and not sys.stdin.isatty():
-            code = sys.stdin.read()
-        program = None if code is None else compiled(code, str(script or "<code>"))
-        if dump:
-            status = inspect_dump(dump, _kernel_of(dump, given), program)
-        else:
-            with _guest(given) as guest:
-                status = inspect_guest(guest, program)
+    if script:
+        given["series"], code = series[:-1], read_text(script)
+    elif code is None and not sys.stdin.isatty():
+        code = sys.stdin.read()
+    program = None if code is None else compiled(code, str(script or "<code>"))
+    if dump:
+        status = inspect_dump(dump, _kernel_of(dump, given), program)
+    else:
+        with _guest(given) as guest:
+            status = inspect_guest(guest, program)
     sys.exit(status)

@@ -9,10 +9,10 @@ import click
 from kpatch_lab.cli.common import (
     INPUT_FILE,
     check_options,
-    exit_statuses,
     failure_options,
     net_option,
     prebuilt_option,
+    tree_option,
 )
 from kpatch_lab.cli.completion import series_names
 from kpatch_lab.cli.inputs import input_options, make_plan
@@ -49,12 +49,11 @@ def repro(**given: Any) -> None:
 
     Exit status: 0 reproduced (with --fix: fixed), 1 not, 3 inconclusive.
     """
-    with exit_statuses():
-        from kpatch_lab.prepare.plan import ReproPlan
-        from kpatch_lab.repro.reproduce import reproduce
+    from kpatch_lab.prepare.plan import ReproPlan
+    from kpatch_lab.repro.reproduce import reproduce
 
-        clear_the_way(given)
-        carry_out(reproduce, make_plan(ReproPlan, given), given)
+    clear_the_way(given)
+    carry_out(reproduce, make_plan(ReproPlan, given), given)
 
 
 @click.command()
@@ -84,21 +83,16 @@ def bisect(**given: Any) -> None:
         raise click.UsageError("Give either --repro or checks.")
     if given["report"] and not given["reproducer"]:
         raise click.UsageError("--report goes with --repro.")
-    with exit_statuses():
-        from kpatch_lab.prepare.plan import BisectPlan
-        from kpatch_lab.repro.bisect import bisect
+    from kpatch_lab.prepare.plan import BisectPlan
+    from kpatch_lab.repro.bisect import bisect
 
-        clear_the_way(given)
-        carry_out(bisect, make_plan(BisectPlan, given), given)
+    clear_the_way(given)
+    carry_out(bisect, make_plan(BisectPlan, given), given)
 
 
 @click.command()
 @click.argument("bundle", type=INPUT_FILE)
-@click.option(
-    "--tree",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="A git repository that has the run's base.",
-)
+@tree_option(help="A git repository that has the run's base.")
 @click.option("--base", metavar="VERSION|REF", help="Another base than the recorded one.")
 @prebuilt_option
 @click.option("--image", metavar="NAME", help="Another user space, or host to allow that one.")
@@ -113,9 +107,8 @@ def replay(bundle: Path, **given: Any) -> None:
 
     The exit status is that of the repeated run, except that a pass which disagrees is 3.
     """
-    with exit_statuses():
-        from kpatch_lab.bundle.replay import replay
-        from kpatch_lab.prepare.plan import Plan
+    from kpatch_lab.bundle.replay import replay
+    from kpatch_lab.prepare.plan import Plan
 
-        clear_the_way(given)
-        carry_out(partial(replay, bundle), make_plan(Plan, given), given)
+    clear_the_way(given)
+    carry_out(partial(replay, bundle), make_plan(Plan, given), given)

@@ -55,27 +55,25 @@ def asks_for_many(given: dict[str, Any]) -> bool:
 
 def judge_many(command: str, given: dict[str, Any]) -> ExitStatus:
     from kpatch_lab.batch.schedule import Batch, forget_index
-    from kpatch_lab.cli.progress import showing_progress
     from kpatch_lab.core.escaping import plain
     from kpatch_lab.prepare.plan import PLANS
     from kpatch_lab.report import index
 
     entries, statuses = [], set()
     forget_index(given["out"])
-    with showing_progress():
-        plan = make_plan(PLANS[command], given | {"series": (*given["series"], *_queued(given))})
-        source = f"{given['patchwork']} {given['project']}" if given["patchwork"] else ""
-        batch = Batch.of(plan, source)
-        for entry in batch.run(given["jobs"]):
-            assert entry.result
-            entries.append(entry)
-            refused = any(finding.kind is FindingKind.INPUT for finding in entry.result.findings)
-            statuses.add(ExitStatus.BAD_INPUT if refused else entry.result.verdict.exit_status)
-            text = index.line(entry).encode(errors="backslashreplace")
-            click.echo(text, err=given["as_json"])
-            if given["as_json"]:
-                place = {"input": entry.name, "folder": str(batch.folder / entry.folder)}
-                click.echo(json.dumps(entry.result.model_dump(mode="json", by_alias=True) | place))
+    plan = make_plan(PLANS[command], given | {"series": (*given["series"], *_queued(given))})
+    source = f"{given['patchwork']} {given['project']}" if given["patchwork"] else ""
+    batch = Batch.of(plan, source)
+    for entry in batch.run(given["jobs"]):
+        assert entry.result
+        entries.append(entry)
+        refused = any(finding.kind is FindingKind.INPUT for finding in entry.result.findings)
+        statuses.add(ExitStatus.BAD_INPUT if refused else entry.result.verdict.exit_status)
+        text = index.line(entry).encode(errors="backslashreplace")
+        click.echo(text, err=given["as_json"])
+        if given["as_json"]:
+            place = {"input": entry.name, "folder": str(batch.folder / entry.folder)}
+            click.echo(json.dumps(entry.result.model_dump(mode="json", by_alias=True) | place))
     click.echo(plain(f"\n{index.tally(entries)}\n{batch.index_page}"), err=given["as_json"])
     return min(statuses - {ExitStatus.PASS}, default=ExitStatus.PASS)
 

@@ -27,9 +27,9 @@ def rereadable(name: str) -> str:
         raise InputError(f"{name} gives over {_MOST_MIB} MiB. Save it as a file, and name that.")
     below = whole.lstrip("/")
 
-    def fill(folder: Path) -> None:
-        (folder / below).parent.mkdir(parents=True, exist_ok=True)
-        (folder / below).write_bytes(data)
+    def fill(entry: Path) -> None:
+        (entry / below).parent.mkdir(parents=True, exist_ok=True)
+        (entry / below).write_bytes(data)
 
     # Stored verdicts and bisections go by their inputs' paths, so the same text gets the same one.
     return str(Cache.open().entry("piped", digest(below, data), fill) / below)

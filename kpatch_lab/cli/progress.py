@@ -1,8 +1,8 @@
 """Shows progress on standard error: live on a terminal, as plain lines otherwise."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
+from functools import cache
 
 import click
 
@@ -10,12 +10,13 @@ from kpatch_lab.core import events
 from kpatch_lab.report.progress import PlainProgress
 
 
-@contextmanager
-def showing_progress() -> Iterator[None]:
-    listener = PlainProgress(lambda line: click.echo(line, err=True))
-    if sys.stderr.isatty():
-        from kpatch_lab.cli.live_progress import LiveProgress  # rich is slow to import
+def showing_progress() -> AbstractContextManager[None]:
+    @cache
+    def listener() -> events.Listener:
+        if not sys.stderr.isatty():
+            return PlainProgress(lambda line: click.echo(line, err=True))
+        from kpatch_lab.cli.live_progress import LiveProgress  # rich is too slow for --help
 
-        listener = LiveProgress()
-    with events.subscribed(listener):
-        yield
+        return LiveProgress()
+
+    return events.subscribed(lambda event: listener()(event))

@@ -6,18 +6,13 @@ from typing import Any
 
 import click
 
-from kpatch_lab.cli.common import exit_statuses
+from kpatch_lab.cli.common import tree_option
 from kpatch_lab.cli.completion import series_names
 from kpatch_lab.cli.selection import selection_options
 from kpatch_lab.core.text import printable
 
 _base = click.option(
     "--base", metavar="VERSION|REF", help="Kernel version such as 6.12. With --tree, a git ref."
-)
-_tree = click.option(
-    "--tree",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Take the base from this git repository, which is only read.",
 )
 
 
@@ -32,39 +27,31 @@ _tree = click.option(
     help="Start with these patches, in any form that `run` takes.",
 )
 @_base
-@_tree
+@tree_option()
 @selection_options
 def new(
-    name: Path,
-    more: tuple[str, ...],
-    inputs: tuple[str, ...],
-    base: str | None,
-    tree: Path | None,
-    **selection: Any,
+    name: Path, more: tuple[str, ...], inputs: tuple[str, ...], base: str | None, **selection: Any
 ) -> None:
     """Start a series in the new directory NAME, with an example check."""
     if more and not inputs:
         raise click.UsageError("Put --from before the patches to start with.")
-    with exit_statuses():
-        from kpatch_lab.authoring.scaffold import new_series
-        from kpatch_lab.cli.progress import showing_progress
-        from kpatch_lab.prepare.plan import Plan
-        from kpatch_lab.series.model import Selection
-        from kpatch_lab.series.reader import read_series
+    from kpatch_lab.authoring.scaffold import new_series
+    from kpatch_lab.prepare.plan import Plan
+    from kpatch_lab.series.model import Selection
+    from kpatch_lab.series.reader import read_series
 
-        with showing_progress():
-            chosen = Selection(tree=tree, **selection)
-            source = read_series((*inputs, *more), chosen) if inputs else None
-            new_series(name, source, Plan(base=base, tree=tree))
-        repository = tree or (source and source.tree)
-        words = ["kpatch-lab", "edit", str(name), *(["--tree", str(repository)] * bool(repository))]
-        click.echo(printable(f"Made {name}. Next: {shlex.join(words)}"), err=True)
+    chosen = Selection(**selection)
+    source = read_series((*inputs, *more), chosen) if inputs else None
+    new_series(name, source, Plan(base=base, tree=chosen.tree))
+    repository = chosen.tree or (source and source.tree)
+    words = ["kpatch-lab", "edit", str(name), *(["--tree", str(repository)] * bool(repository))]
+    click.echo(printable(f"Made {name}. Next: {shlex.join(words)}"), err=True)
 
 
 @click.command()
 @click.argument("name", shell_complete=series_names)
 @_base
-@_tree
+@tree_option()
 @click.option(
     "--reload",
     is_flag=True,
@@ -75,14 +62,11 @@ def edit(name: str, base: str | None, tree: Path | None, reload: bool) -> None:
 
     From then on `run NAME` tests what is there, committed or not.
     """
-    with exit_statuses():
-        from kpatch_lab.authoring.edit import edit_series
-        from kpatch_lab.cli.progress import showing_progress
-        from kpatch_lab.prepare.plan import Plan
+    from kpatch_lab.authoring.edit import edit_series
+    from kpatch_lab.prepare.plan import Plan
 
-        with showing_progress():
-            path = edit_series(name, Plan(base=base, tree=tree), reload=reload)
-        click.echo(printable(str(path)))
+    path = edit_series(name, Plan(base=base, tree=tree), reload=reload)
+    click.echo(printable(str(path)))
 
 
 @click.command()
@@ -106,11 +90,8 @@ def edit(name: str, base: str | None, tree: Path | None, reload: bool) -> None:
 @click.option("--force", is_flag=True, help="Set aside patch files that were changed by hand.")
 def export(name: str, **options: Any) -> None:
     """Write the commits of NAME/linux back as patch files, and print their paths."""
-    with exit_statuses():
-        from kpatch_lab.authoring.export import ExportPlan, export_series
-        from kpatch_lab.cli.progress import showing_progress
+    from kpatch_lab.authoring.export import ExportPlan, export_series
 
-        with showing_progress():
-            paths = export_series(name, ExportPlan(**options))
-        for path in paths:
-            click.echo(printable(str(path)))
+    paths = export_series(name, ExportPlan(**options))
+    for path in paths:
+        click.echo(printable(str(path)))

@@ -4,30 +4,21 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import click
 
-from kpatch_lab.cli.common import exit_statuses
 from kpatch_lab.core.errors import KpatchLabError
 from kpatch_lab.report.formats import BY_SUFFIX, FORMATS, rendered
 
-format_option = click.option(
-    "--format",
-    "form",
-    type=click.Choice(FORMATS),
-    help="Print only this form of the result on standard output.",
-)
+_format = partial(click.option, "--format", "form", type=click.Choice(FORMATS))
+format_option = _format(help="Print only this form of the result on standard output.")
 
 
 @click.command()
 @click.argument("result", type=click.Path(exists=True, path_type=Path))
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(FORMATS),
-    help="The form of the report.  [default: by the suffix of -o, or else text]",
-)
+@_format(help="The form of the report.  [default: by the suffix of -o, or else text]")
 @click.option(
     "-o",
     "--output",
@@ -62,24 +53,21 @@ def report(
         raise click.UsageError("--origin may hold only a-z, 0-9 and _.")
     if origin and form != "kcidb":
         raise click.UsageError("--origin goes with --format kcidb.")
-    with exit_statuses():
-        from kpatch_lab.report.files import read_result, result_file, write_report
+    from kpatch_lab.report.files import read_result, result_file, write_report
 
-        path = result_file(result)
-        stored = read_result(path)
-        if form or output or post_patchwork is None:
-            form = form or BY_SUFFIX.get(output.suffix.lower() if output else "", "text")
-            text = rendered(stored, form, path.parent if path.is_file() else None, origin)
-            if output and str(output) != "-":
-                write_report(output, text, path)
-            else:
-                click.echo(text.encode(), nl=False)
-        if post_patchwork is not None:
-            from kpatch_lab.cli.progress import showing_progress
-            from kpatch_lab.report.patchwork import post_checks
+    path = result_file(result)
+    stored = read_result(path)
+    if form or output or post_patchwork is None:
+        form = form or BY_SUFFIX.get(output.suffix.lower() if output else "", "text")
+        text = rendered(stored, form, path.parent if path.is_file() else None, origin)
+        if output and str(output) != "-":
+            write_report(output, text, path)
+        else:
+            click.echo(text.encode(), nl=False)
+    if post_patchwork is not None:
+        from kpatch_lab.report.patchwork import post_checks
 
-            with showing_progress():
-                post_checks(stored, post_patchwork, context or "kpatch-lab", link or "")
+        post_checks(stored, post_patchwork, context or "kpatch-lab", link or "")
 
 
 def mail_from_b4() -> bytes:

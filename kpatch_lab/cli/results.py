@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
-from kpatch_lab.cli.common import exit_statuses, together
+from kpatch_lab.cli.common import together
 
 if TYPE_CHECKING:
     from kpatch_lab.observe.output import FinishedRun
@@ -31,8 +31,7 @@ def _record_reads(context: click.Context, _: click.Parameter, bundle: Path | Non
     if bundle and not context.resilient_parsing:
         from kpatch_lab.checks.reads import recording
 
-        with exit_statuses():
-            context.with_resource(recording())
+        context.with_resource(recording())
     return bundle
 
 
@@ -61,14 +60,11 @@ def clear_the_way(given: dict[str, Any]) -> None:
 def carry_out(
     command: Callable[[P], "FinishedRun"], plan: P, given: dict[str, Any], form: str | None = None
 ) -> NoReturn:
-    from kpatch_lab.cli.progress import showing_progress
+    finished = command(plan)
+    if given.get("bundle"):
+        from kpatch_lab.bundle.write import write_bundle
 
-    with showing_progress():
-        finished = command(plan)
-        if given.get("bundle"):
-            from kpatch_lab.bundle.write import write_bundle
-
-            write_bundle(given["bundle"], finished)
+        write_bundle(given["bundle"], finished)
     print_result(finished.result, finished.out.path, given["as_json"], form)
     sys.exit(finished.result.verdict.exit_status)
 

@@ -10,7 +10,6 @@ from click.core import ParameterSource
 from kpatch_lab.cli.common import (
     INPUT_FILE,
     check_options,
-    exit_statuses,
     failure_options,
     together,
 )
@@ -119,8 +118,7 @@ def gate(**given: Any) -> None:
 
 def judge(command: str, given: dict[str, Any]) -> None:
     if asks_for_many(given):
-        with exit_statuses():
-            sys.exit(judge_many(command, given))
+        sys.exit(judge_many(command, given))
     for_b4, as_json = given.get("b4", False), given["as_json"]
     form = "b4" if for_b4 else given["form"]
     if (as_json and form) or given["form"] not in (None, form):
@@ -129,7 +127,6 @@ def judge(command: str, given: dict[str, Any]) -> None:
     from kpatch_lab.checks.pytest_process import starting_ahead
 
     with (
-        exit_statuses(),
         answering_b4(form == "b4", given["arch"]),
         starting_ahead(0, first_now=True),  # its imports take as long as those below
     ):

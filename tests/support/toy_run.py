@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from kpatch_lab.build.config.request import config_request
 from kpatch_lab.build.toolchain import find_toolchain
-from kpatch_lab.cli.common import exit_statuses, tidying_the_cache
+from kpatch_lab.cli.ending import exit_statuses, tidying_the_cache
 from kpatch_lab.cli.progress import showing_progress
 from kpatch_lab.core import process
 from kpatch_lab.core.arch import load_arch
@@ -17,7 +17,7 @@ from kpatch_lab.prepare.kernels import Kernels
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.prepare.trees import prepare_trees
 
-with tidying_the_cache(), exit_statuses(), showing_progress(), scratch_directory() as scratch:
+with showing_progress(), tidying_the_cache(), exit_statuses(), scratch_directory() as scratch:
     given, arch = Path(sys.argv[1]), load_arch("x86_64")
     plan = Plan(base="6.12", names=(str(given),))
     plan = Plan(base="v6.12", tree=given) if given.is_dir() else plan
