@@ -59,6 +59,11 @@ def inconclusive(kind: FindingKind, message: str, arch: str | None = None) -> Fi
     return Finding(kind=kind, severity=Severity.INCONCLUSIVE, message=message, arch=arch)
 
 
+def failure(error: SeriesError, arch: str | None) -> Finding:
+    place: dict[str, Any] = {"patch": error.patch, "file": error.file, "line": error.line}
+    return Finding(kind=error.kind, severity=Severity.FAIL, message=str(error), arch=arch, **place)
+
+
 def attempt(stage: Yielding[T], arch: str | None = None) -> tuple[list[Fact], T | None]:
     """What it yields and what it returns. Any error but bad input becomes its last fact."""
     facts: list[Fact] = []
@@ -68,15 +73,7 @@ def attempt(stage: Yielding[T], arch: str | None = None) -> tuple[list[Fact], T 
     except StopIteration as end:
         return facts, end.value
     except SeriesError as error:
-        last = Finding(
-            kind=error.kind,
-            severity=Severity.FAIL,
-            message=str(error),
-            arch=arch,
-            patch=error.patch,
-            file=error.file,
-            line=error.line,
-        )
+        last = failure(error, arch)
     except (LabError, OSError) as error:
         last = inconclusive(FindingKind.LAB, str(error), arch)
     return [*facts, last], None

@@ -257,13 +257,13 @@ class Kernels:
                     self.builder.build(self.trees.base, self.base_config, self.title("base"))
             start = on_top(self.base_config, self._added)
             guilty = patches[self.builder.first_failing(sources, start, error)]
-            raise SeriesError(
-                FindingKind.BUILD,
-                f"{guilty.label} does not compile for {self.arch}:\n{error}",
-                patch=guilty.number,
-                file=error.file,
-                line=error.line,
-            ) from error
+            raise self.does_not_compile(guilty, error) from error
+
+    def does_not_compile(self, patch: Patch, error: BuildFailed, when: str = "") -> SeriesError:
+        message = f"{patch.label} does not compile for {self.arch}{when}:\n{error}"
+        return SeriesError(
+            FindingKind.BUILD, message, patch=patch.number, file=error.file, line=error.line
+        )
 
 
 def listed(options: Config) -> str:

@@ -15,9 +15,8 @@ from kpatch_lab.build.objects.compiled_lines import compiled_lines
 from kpatch_lab.build.objects.records import objects_using, remove_objects
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import events
-from kpatch_lab.core.finding_kind import FindingKind
 from kpatch_lab.core.policy import Policy
-from kpatch_lab.observe.facts import Yielding
+from kpatch_lab.observe.facts import Yielding, failure
 from kpatch_lab.prepare.derive import needs_of
 from kpatch_lab.prepare.kernels import Kernels
 from kpatch_lab.source.c.changed_code import is_kernel_code
@@ -25,7 +24,7 @@ from kpatch_lab.source.changes import Blame
 from kpatch_lab.source.store import Source
 from kpatch_lab.verdict.findings import under_policy
 from kpatch_lab.verdict.lines import Coverage, Marks
-from kpatch_lab.verdict.result import Finding, Severity
+from kpatch_lab.verdict.result import Finding
 
 _ERROR = re.compile(r"^.*(?:\b[Ee]rror: |\*\*\* (?!\[|Waiting|No rule)).*", re.M)
 _PLAIN_TARGET = re.compile(r"[\w./+,-]+", re.A)  # make reads others as variables or patterns
@@ -157,15 +156,7 @@ class _Walk:
             lasts = not new.keys().isdisjoint(at_the_end)
             if not lasts and not self._each:
                 continue
-            error, arch = BuildFailed(next(iter(new.values()))), self._kernels.arch
-            label = self._kernels.trees.patches[number - 1].label
-            finding = Finding(
-                kind=FindingKind.BUILD,
-                severity=Severity.FAIL,
-                message=f"{label} does not compile for {arch} with the derived config:\n{error}",
-                arch=arch,
-                patch=number,
-                file=error.file,
-                line=error.line,
-            )
-            yield finding, lasts
+            kernels, error = self._kernels, BuildFailed(next(iter(new.values())))
+            patch = kernels.trees.patches[number - 1]
+            fault = kernels.does_not_compile(patch, error, " with the derived config")
+            yield failure(fault, kernels.arch), lasts

@@ -18,6 +18,7 @@ from kpatch_lab.core import events
 from kpatch_lab.core.cache import digest
 from kpatch_lab.core.finding_kind import FindingKind
 from kpatch_lab.core.policy import Policy
+from kpatch_lab.observe.facts import failure, inconclusive
 from kpatch_lab.prepare.kernels import Kernels
 from kpatch_lab.source.changes import changed_lines, is_prose
 from kpatch_lab.validate.old_warnings import OldWarnings
@@ -58,9 +59,7 @@ def build_each_patch(kernels: Kernels, policy: Policy, keep_each: bool) -> EachP
     if policy.sparse != "fail":
         events.note(message)
         return done
-    doubt = Finding(
-        kind=FindingKind.SPARSE, severity=Severity.INCONCLUSIVE, message=message, arch=arch
-    )
+    doubt = inconclusive(FindingKind.SPARSE, message, arch)
     return replace(done, findings=[*done.findings, doubt])
 
 
@@ -162,17 +161,8 @@ class _Walk:
             later = range(number + 1, len(self.trees.patches) + 1)
             fixed_by = next((fix for fix in later if fix not in self.failures), None)
             when = f", so a bisection stops there; patch {fixed_by} fixes it" if fixed_by else ""
-            label = self.trees.patches[number - 1].label
-            yield Finding(
-                kind=FindingKind.BUILD,
-                severity=Severity.FAIL,
-                message=f"{label} does not compile for {self.kernels.arch}{when}:\n{error}",
-                arch=self.kernels.arch,
-                patch=number,
-                file=error.file,
-                line=error.line,
-                mended_by=fixed_by,
-            )
+            fault = self.kernels.does_not_compile(self.trees.patches[number - 1], error, when)
+            yield failure(fault, self.kernels.arch).model_copy(update={"mended_by": fixed_by})
 
     def _warning_findings(self, new: dict[int, list[Diagnostic]]) -> Iterator[Finding]:
         for number, diagnostics in new.items():

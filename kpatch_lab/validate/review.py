@@ -6,6 +6,7 @@ from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.core import events
 from kpatch_lab.core.errors import KpatchLabError
 from kpatch_lab.core.policy import Policy
+from kpatch_lab.observe.facts import inconclusive
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.prepare.trees import Trees
 from kpatch_lab.probe.layouts import DebugInfo
@@ -16,7 +17,7 @@ from kpatch_lab.series.model import Series
 from kpatch_lab.source.base import resolve_commit
 from kpatch_lab.source.worktree import FOLDER
 from kpatch_lab.verdict.findings import under_policy
-from kpatch_lab.verdict.result import Finding, Severity, StructChange
+from kpatch_lab.verdict.result import Finding, StructChange
 
 
 def history_of(series: Series, plan: Plan) -> Path | None:
@@ -45,7 +46,7 @@ def review_series(
             events.reviewed(kind, not_run=_reason(error))
             message = f"The {kind} review did not run to its end. {_reason(error)}"
             if policy.level(kind) == "fail":
-                found.append(Finding(kind=kind, severity=Severity.INCONCLUSIVE, message=message))
+                found.append(inconclusive(kind, message))
             else:
                 events.note(message)
     return under_policy(found, policy)
