@@ -182,11 +182,11 @@ class _Packer:
 
 
 def _config_lines(fragments: Sequence[str]) -> tuple[str, ...]:
-    plan: dict[str, str] = {}
+    options: dict[str, str] = {}
     for fragment in fragments:
         text = read_text(Path(fragment)) if is_fragment(fragment) else fragment
-        plan |= parse_options(text, fragment)
-    return tuple(format_options(plan).splitlines())
+        options |= parse_options(text, fragment)
+    return tuple(format_options(options).splitlines())
 
 
 def _encodable(text: str) -> str:

@@ -17,6 +17,7 @@ from kpatch_lab.postmortem.late_boot import LateBoot, idle_boot
 from kpatch_lab.prepare.trees import Trees
 from kpatch_lab.repro.bisect_probes import Probe
 from kpatch_lab.repro.bisect_steps import Step
+from kpatch_lab.repro.runner import BootedKernel
 from kpatch_lab.repro.sampling import sample
 from kpatch_lab.verdict.trials import Trial
 
@@ -55,7 +56,7 @@ class BisectJournal:
             snapshot = boot_kernel(built, FailurePolicy(), logs)
             self._idle = self._idle or idle_boot(host.launcher.cache, snapshot)
             late = late_watch(self._trees, self._idle, built.kernel)
-            run = self.probe.on(built, snapshot, late, logs, wanted)
+            run = self.probe.on(BootedKernel(built, snapshot, late, logs), wanted)
             sample(
                 run, trials, more, host.guests_at_once, f"try the {step.side} kernel", self._save
             )

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
 
 from kpatch_lab.build.failure import BuildFailed
 from kpatch_lab.core.errors import InputError, SeriesError
@@ -30,14 +29,6 @@ class Step:
 IsBad = Callable[[Step], bool | None]
 
 
-class Steps(Protocol):
-    good: Step
-    bad: Step
-
-    def search(self, is_bad: IsBad) -> list[Suspect]:
-        """Those among which the first bad one is."""
-
-
 class PatchSteps:
     def __init__(self, kernels: Kernels) -> None:
         self._kernels, trees = kernels, kernels.trees
@@ -48,6 +39,7 @@ class PatchSteps:
         self.bad = self._steps[-1]
 
     def search(self, is_bad: IsBad) -> list[Suspect]:
+        """Those among which the first bad one is."""
         numbers = first_bad(len(self._steps) - 1, lambda number: is_bad(self._steps[number]))
         return [self._steps[number].suspect for number in numbers]
 
@@ -119,3 +111,6 @@ class HistorySteps:
             raise SeriesError(
                 FindingKind.BUILD, f"It does not build:\n{error.__cause__ or error}"
             ) from error
+
+
+Steps = PatchSteps | HistorySteps

@@ -5,17 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.build.userspace.libraries import read_elf
 from kpatch_lab.core import events
 from kpatch_lab.crash.bug_report import BugReport, read_bug_report
-from kpatch_lab.guest.snapshot import Snapshot
 from kpatch_lab.postmortem.failure_policy import FailurePolicy
-from kpatch_lab.postmortem.late_reports import LateWatch
-from kpatch_lab.prepare.host_setup import HostSetup
+from kpatch_lab.prepare.kernels import BuiltKernel
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.repro.program import Reproducer, prepare_reproducer, refuse_unfit
-from kpatch_lab.repro.runner import ReproRunner
+from kpatch_lab.repro.runner import BootedKernel, ReproRunner
 from kpatch_lab.source.base import resolve_commit
 
 P = TypeVar("P", bound=Plan)
@@ -69,7 +66,8 @@ class Bug:
         is_narrow = self.report and self.report.user_arch == "i386" and set(arches) <= {"x86_64"}
         return _COMPAT_OPTIONS["EM_386"] if is_narrow and self.reproducer.suffix == ".c" else None
 
-    def program(self, host: HostSetup, kernel: Kernel) -> Reproducer:
+    def program(self, built: BuiltKernel) -> Reproducer:
+        host, kernel = built.host, built.kernel
         narrow = self._compat_option([host.arch.name]) is not None
         return prepare_reproducer(
             host.launcher.cache,
@@ -81,20 +79,9 @@ class Bug:
         )
 
     def runner(
-        self,
-        program: Reproducer,
-        snapshot: Snapshot,
-        host: HostSetup,
-        plan: Plan,
-        logs: Path,
-        failure_policy: FailurePolicy,
-        late: LateWatch,
+        self, program: Reproducer, kernel: BootedKernel, plan: Plan, policy: FailurePolicy
     ) -> ReproRunner:
-        default = host.settings.timeout * snapshot.timeout_scale * _SHARE_OF_THE_TIMEOUT
-        seconds = plan.timeout or default
-        failure_policy = failure_policy.model_copy(
-            update={"dumps": logs if plan.keep_dump else None}
-        )
-        return ReproRunner(
-            program, snapshot, seconds, logs, failure_policy, late, self.report, self.title
-        )
+        timeout = kernel.built.host.settings.timeout * kernel.snapshot.timeout_scale
+        seconds = plan.timeout or timeout * _SHARE_OF_THE_TIMEOUT
+        policy = policy.model_copy(update={"dumps": kernel.logs if plan.keep_dump else None})
+        return ReproRunner(program, kernel, seconds, policy, self.report, self.title)

@@ -33,7 +33,7 @@ from kpatch_lab.prepare.pipeline import choose_kernel, prepare_kernels
 from kpatch_lab.prepare.plan import Plan, ReproPlan
 from kpatch_lab.repro.bug import Bug
 from kpatch_lab.repro.fix_evidence import FixEvidence
-from kpatch_lab.repro.runner import ReproRunner
+from kpatch_lab.repro.runner import BootedKernel, ReproRunner
 from kpatch_lab.repro.sampling import sample, sample_in_turn
 from kpatch_lab.series.model import Series
 from kpatch_lab.verdict.investigation import ReproOutcome, ReproResult
@@ -103,13 +103,12 @@ class _Reproduction:
         yield from self._test_fix(series, fix, kernels)
 
     def _start_on_base(self, base: BuiltKernel, policy: FailurePolicy) -> LateBoot:
-        program = self.bug.program(base.host, base.kernel)
+        program = self.bug.program(base)
         snapshot = self._boot(base, policy)
         idle = idle_boot(base.host.launcher.cache, snapshot)
         late, logs = late_watch(base.trees, idle, base.kernel), self.out.for_kernel(base)
-        self.runners["base"] = self.bug.runner(
-            program, snapshot, base.host, self.plan, logs, policy, late
-        )
+        booted = BootedKernel(base, snapshot, late, logs)
+        self.runners["base"] = self.bug.runner(program, booted, self.plan, policy)
         return idle
 
     def _test_fix(self, buggy: Series, fix: Series, kernels: Kernels) -> Yielding[None]:
@@ -142,12 +141,15 @@ class _Reproduction:
         # Only emulation can be traced, and a race may need KVM.
         traced_apart = host.uses_kvm and tracer.trace is not None
         snapshot = boot(None) if traced_apart else tracer.boot(boot)
-        if new := new_reports(read_boot(buggy.snapshot).reports, read_boot(snapshot).reports):
+        if new := new_reports(
+            read_boot(buggy.kernel.snapshot).reports, read_boot(snapshot).reports
+        ):
             message = f"With the fix, the kernel reports at boot: {new[0].title}."
             raise SeriesError(FindingKind.BOOT, message)
 
         def runner(snapshot: Snapshot) -> ReproRunner:
-            made = self.bug.runner(buggy.reproducer, snapshot, host, self.plan, logs, policy, late)
+            booted = BootedKernel(patched, snapshot, late, logs)
+            made = self.bug.runner(buggy.reproducer, booted, self.plan, policy)
             return replace(made, wanted=wanted, notes_waits=True)
 
         def more(trials: Sequence[Trial]) -> int:

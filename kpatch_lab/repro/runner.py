@@ -22,6 +22,7 @@ from kpatch_lab.guest.snapshot import Snapshot
 from kpatch_lab.postmortem.collect import examine
 from kpatch_lab.postmortem.failure_policy import FailurePolicy
 from kpatch_lab.postmortem.late_reports import WINDOW, LateWatch, let_run
+from kpatch_lab.prepare.kernels import BuiltKernel
 from kpatch_lab.repro.program import SHELL, Reproducer
 from kpatch_lab.verdict.trials import Trial
 
@@ -47,16 +48,22 @@ _ORDINARY_WAIT = re.compile(
 )
 
 
+@dataclass(frozen=True)
+class BootedKernel:
+    built: BuiltKernel
+    snapshot: Snapshot
+    late: LateWatch
+    logs: Path
+
+
 @dataclass
 class ReproRunner:
     """One reproducer on one kernel. Several threads may call `trial` at once."""
 
     reproducer: Reproducer
-    snapshot: Snapshot
+    kernel: BootedKernel
     seconds: float
-    logs: Path
     failure_policy: FailurePolicy  # it stops at the first crash that is wanted
-    late: LateWatch
     report: BugReport | None = None
     wanted: str | None = None  # a run ends once this is reported; without it, at any report
     notes_waits: bool = False  # the look may disturb a hung kernel, and so change a title
@@ -67,9 +74,10 @@ class ReproRunner:
     _runs: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     def trial(self, cancelled: threading.Event) -> Trial:
-        with self.snapshot.restore(_PATIENCE) as guest:
+        snapshot = self.kernel.snapshot
+        with snapshot.restore(_PATIENCE) as guest:
             number = next(self._runs)
-            run = _Run(guest, self.logs / f"run-{number}", self.snapshot.health, number == 1)
+            run = _Run(guest, self.kernel.logs / f"run-{number}", snapshot.health, number == 1)
             try:
                 self._watch(run, cancelled)
             except GuestFailure as failure:
@@ -129,8 +137,8 @@ class ReproRunner:
         has_shown = partial(self._has_shown, guest)
         # One run waits whatever is pending, since the kernel's routine work may bring the crash.
         let_run(guest, WINDOW if run.is_first else _AFTERMATH, has_shown)
-        run.health = self.late.finish(guest, has_shown)
-        run.pending = () if has_shown() else self.late.left_for_later(guest)
+        run.health = self.kernel.late.finish(guest, has_shown)
+        run.pending = () if has_shown() else self.kernel.late.left_for_later(guest)
 
     def _start(self, run: "_Run") -> GuestProcess:
         def keep(data: bytes) -> None:
@@ -167,7 +175,7 @@ class ReproRunner:
         return examine(
             run.guest,
             run.failure,
-            new_taint=run.health.taint & ~self.snapshot.health.taint,
+            new_taint=run.health.taint & ~self.kernel.snapshot.health.taint,
             decode=decode,
             dump=run.stem.with_suffix(".vmcore") if wants_dump else None,
             added=self.failure_policy.added,
