@@ -25,7 +25,7 @@ class Qmp:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self._client = self._call("start", self._new_client())
+        self._client: Any = QMPClient()  # it types an event's fields as `object`
         self._listening: concurrent.futures.Future[None] | None = None
 
     def connect(
@@ -57,12 +57,8 @@ class Qmp:
         self._thread.join()
         self._loop.close()
 
-    @staticmethod
-    async def _new_client() -> QMPClient:
-        return QMPClient()
-
     def _call(self, what: str, work: Coroutine[Any, Any, Any]) -> Any:
         try:
             return asyncio.run_coroutine_threadsafe(work, self._loop).result(_TIMEOUT)
-        except (QMPError, OSError, EOFError, concurrent.futures.TimeoutError) as error:
-            raise LabError(f"QMP {what} failed: {error or type(error).__name__}") from error
+        except (QMPError, OSError, EOFError) as error:  # a timeout is an OSError too
+            raise LabError(f"QMP {what} failed: {str(error) or type(error).__name__}") from error
