@@ -36,8 +36,8 @@ def running_guest(series: Series, plan: Plan, side: str, gdb: bool = False) -> I
         events.note(f"At boot, the kernel reported: {crash.title}{place and f' at {place}'}")
     with ExitStack() as cleanup:
         guest = cleanup.enter_context(snapshot.restore(built.host.settings.timeout))
-        if gdb and built.trees and built.source:
-            cleanup.enter_context(gdb_stub(guest, built.trees.store, built.source))
+        if gdb:
+            cleanup.enter_context(gdb_stub(guest, built))
         with _watched(guest, policy, snapshot.health.taint):
             yield guest
 

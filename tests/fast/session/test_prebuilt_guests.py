@@ -93,6 +93,12 @@ def test_drgn_reads_the_kernel(lab):
     assert done.stdout.split()[-2:] == ['[16])"init"', "kernel/sched/core.c"], done.stderr
 
 
+def test_gdb_is_offered_though_there_are_no_sources(lab):
+    done = lab("shell", "--gdb")
+    assert done.returncode == 0, done.stderr
+    assert "/vmlinux -ex 'target remote " in " ".join(done.stderr.split())
+
+
 def test_pytest_runs_checks_in_a_series_and_outside(debian):
     write("abi.c", WORKLOAD)
     write("test_x.py", CHECKS)
