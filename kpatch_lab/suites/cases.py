@@ -1,7 +1,7 @@
 """Turns a tree of KTAP results into observations, one for each case."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from kpatch_lab.core.cache import digest
 from kpatch_lab.core.errors import GuestFailure, GuestTimeout
@@ -30,8 +30,9 @@ class Summary(Observation):
 class Cases:
     """The observations of one run. No two get the same id."""
 
-    def __init__(self) -> None:
+    def __init__(self, reports_of: Callable[[Test], Sequence[KernelReport]] = lambda _: ()) -> None:
         self.seen: list[Observation] = []
+        self._reports_of = reports_of
         self._times: dict[str, int] = {}
 
     def unique(self, check_id: str) -> str:
@@ -44,15 +45,14 @@ class Cases:
     def add(self, observation: Observation) -> None:
         self.seen.append(observation)
 
-    def add_children(self, parent_id: str, test: Test) -> None:
-        for child in test.children:
-            check_id, start = self.unique(f"{parent_id}.{case_name(child)}"), len(self.seen)
-            self.add_children(check_id, child)
-            self.add(observed(check_id, child, self.seen[start:]))
-
-
-def case_name(test: Test) -> str:
-    return _ADDRESS.sub("0x…", test.name) or "(unnamed)"
+    def add_tests(self, parent_id: str, tests: Iterable[Test]) -> None:
+        """Each comes after its own cases."""
+        for test in tests:
+            name = _ADDRESS.sub("0x…", test.name) or "(unnamed)"
+            check_id, start = self.unique(f"{parent_id}.{name}"), len(self.seen)
+            self.add_tests(check_id, test.children)
+            own = observed(check_id, test, self.seen[start:])
+            self.add(with_reports(own, self._reports_of(test)))
 
 
 def observed(check_id: str, test: Test, below: Sequence[Observation]) -> Observation:

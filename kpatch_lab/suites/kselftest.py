@@ -3,7 +3,6 @@
 import re
 import signal
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePosixPath
 
@@ -22,15 +21,6 @@ _STATUSES = {0: Status.PASSED, 2: Status.SKIPPED, 4: Status.SKIPPED}  # 2 is an 
 _NO_SUCH_COMMAND = re.compile(r"^\S+: (?:line \d+: )?(\S+): not found$", re.M)
 _EMPTY_PLAN = re.compile(r"^1\.\.0\b", re.M)
 _RUN = 'cd "$1" && shift && exec "$@" 2>&1'
-
-
-@dataclass(frozen=True)
-class Ending:
-    """How a program ended: with a status, or with its kernel's failure."""
-
-    output: str
-    returncode: int | None = None
-    stop: Observation | None = None
 
 
 def run_target(
@@ -59,23 +49,28 @@ def run_target(
     return [*cases.seen, overall]
 
 
-def judge_program(check_id: str, ending: Ending, cases: Cases) -> Observation:
-    """Adds the program's cases to `cases`, and returns the observation of the program itself."""
-    test, start, code = parse_ktap(ending.output), len(cases.seen), ending.returncode
-    lines = ending.output.splitlines()
+def judge_program(
+    check_id: str, output: str, code: int | None, stop: Observation | None, cases: Cases
+) -> Observation:
+    """Adds the program's cases to `cases`, and returns the observation of the program itself.
+
+    It ended with the status `code`, or with its kernel's failure, `stop`.
+    """
+    test, start = parse_ktap(output), len(cases.seen)
+    lines = output.splitlines()
     content = code in _STATUSES and all(leaf.status is not Status.FAILED for leaf in test.leaves())
-    if content and (lacking := _NO_SUCH_COMMAND.search(ending.output)):
+    if content and (lacking := _NO_SUCH_COMMAND.search(output)):
         # A script goes on after a command that does not exist, and its ok then means nothing.
         return skipped(check_id, f"it needs {lacking[1]}, which the guest lacks")
-    cases.add_children(check_id, test)
-    if ending.stop:
-        return ending.stop
+    cases.add_tests(check_id, test.children)
+    if stop:
+        return stop
     assert code is not None
     if code < 0:
         name = signal.strsignal(-code) if -code < signal.NSIG else None
         return failed(check_id, f"it was killed by signal {-code} ({name})", lines)
     test.status = _STATUSES.get(code, Status.FAILED)
-    if code == 0 and not test.children and _EMPTY_PLAN.search(ending.output):
+    if code == 0 and not test.children and _EMPTY_PLAN.search(output):
         test.status = Status.SKIPPED
     test.remark = f"exit status {code}"
     if test.status is Status.SKIPPED:
@@ -93,7 +88,7 @@ def _run(
         target.log("kselftest", name, f"{text}\n--- console ---\n{guest.console}")
         if len(output) > _OUTPUT_LIMIT:
             raise LabError(f"It wrote over {_OUTPUT_LIMIT >> 20} MiB.")
-        own = judge_program(check_id, Ending(text, code, stop), cases)
+        own = judge_program(check_id, text, code, stop, cases)
         return [*cases.seen[start:], own]
 
     with target.snapshot.restore(target.settings.timeout) as guest:

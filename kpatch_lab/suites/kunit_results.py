@@ -6,16 +6,7 @@ from dataclasses import dataclass
 from kpatch_lab.core.errors import GuestFailure
 from kpatch_lab.crash.reports import KernelReport, new_reports, read_reports
 from kpatch_lab.postmortem.collect import PostMortem
-from kpatch_lab.suites.cases import (
-    Cases,
-    case_name,
-    failed,
-    observed,
-    skipped,
-    stopped,
-    summary,
-    with_reports,
-)
+from kpatch_lab.suites.cases import Cases, failed, observed, skipped, stopped, summary, with_reports
 from kpatch_lab.suites.ktap import Test, parse_ktap
 from kpatch_lab.verdict.observation import Observation, Status
 
@@ -37,7 +28,7 @@ class SuiteResults:
         """`usual` is what the kernel reports in a boot without tests."""
         self.pending = list(cases)
         self._suite, self._id, self._usual = suite, PREFIX + suite, usual
-        self._cases = Cases()
+        self._cases = Cases(self._reports)
         self._own_failure: Observation | None = None
         self._own_reports: list[KernelReport] = []
 
@@ -50,7 +41,7 @@ class SuiteResults:
             for case in suite.children:
                 if case.name in self.pending and (case.status is not Status.ABSENT):
                     self.pending.remove(case.name)
-                    self._add_case(self._id, case)
+                    self._cases.add_tests(self._id, [case])
         lost = [case for case in dict.fromkeys(expected) if case in self.pending]
         if session.stop and running and lost:
             self._add_victim(lost[0], running, session)
@@ -65,20 +56,12 @@ class SuiteResults:
         own = self._own_failure or summary(self._id, self._cases.seen)
         return [*self._cases.seen, with_reports(own, self._own_reports)]
 
-    def _add_case(self, parent_id: str, test: Test) -> None:
-        cases = self._cases
-        check_id, start = cases.unique(f"{parent_id}.{case_name(test)}"), len(cases.seen)
-        for child in test.children:
-            self._add_case(check_id, child)
-        own = observed(check_id, test, cases.seen[start:])
-        cases.add(with_reports(own, self._reports(test)))
-
     def _add_victim(self, case: str, suite: Test, session: Session) -> None:
         assert session.stop
         self.pending.remove(case)
         check_id, last = self._cases.unique(f"{self._id}.{case}"), suite.unfinished()
-        for parameter in last.children if last is not suite else ():
-            self._add_case(check_id, parameter)
+        if last is not suite:
+            self._cases.add_tests(check_id, last.children)  # its parameters
         earlier = (*self._usual, *(report for case in self._cases.seen for report in case.reports))
         titles = {report.title for report in earlier}
         found = session.post_mortem and session.post_mortem.without(titles)

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from kpatch_lab.suites.cases import Cases, gather_rounds, mere_summaries
-from kpatch_lab.suites.kselftest import Ending, judge_program
+from kpatch_lab.suites.kselftest import judge_program
 from kpatch_lab.suites.ktap import parse_ktap
 from kpatch_lab.verdict.compare import compare
 from kpatch_lab.verdict.observation import Check
@@ -14,7 +14,7 @@ from kpatch_lab.verdict.observation import Check
 
 def program(output, status=0):
     cases = Cases()
-    cases.add(judge_program("p", Ending(textwrap.dedent(output), status), cases))
+    cases.add(judge_program("p", textwrap.dedent(output), status, None, cases))
     return cases.seen
 
 
