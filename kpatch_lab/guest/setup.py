@@ -35,10 +35,10 @@ _GO_HOME = SetupStep(f"change to {_HOME}", (_HOME,), FrameKind.CHDIR)
 class GuestSetup:
     """QEMU will not save a guest that has 9p mounted, so some steps wait for each restore."""
 
-    exports: tuple[tuple[str, Share], ...] = ()  # each with its 9p tag
-    before_saving: tuple[SetupStep, ...] = ()
-    after_restoring: tuple[SetupStep, ...] = ()
-    unverified: str = ""  # the options that a kernel of unknown config is hoped to have
+    exports: tuple[tuple[str, Share], ...]  # each with its 9p tag
+    before_saving: tuple[SetupStep, ...]
+    after_restoring: tuple[SetupStep, ...]
+    unverified: str  # the options that a kernel of unknown config is hoped to have
 
     def prepare(self, guest: Guest) -> None:
         """The last part of the boot, so a kernel that stops here does not boot."""

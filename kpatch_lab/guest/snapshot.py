@@ -1,6 +1,5 @@
 """Boots a kernel once, and starts every later guest from the saved state."""
 
-import copy
 import json
 import shutil
 import time
@@ -51,18 +50,18 @@ class BootFailed(KpatchLabError):
 class Snapshot:
     kernel: Kernel
     command: QemuCommand
-    folder: Path
+    directory: Path
     timeout_scale: int
-    trace: Trace | None = None
-    guest_setup: GuestSetup = field(default_factory=GuestSetup)
+    trace: Trace | None
+    guest_setup: GuestSetup
 
     @property
     def boot_log(self) -> str:
-        return (self.folder / "console.log").read_text(encoding="utf-8")
+        return (self.directory / "console.log").read_text(encoding="utf-8")
 
     @property
     def health(self) -> Health:
-        return Health(**json.loads((self.folder / "health.json").read_text()))
+        return Health(**json.loads((self.directory / "health.json").read_text()))
 
     def new_taint(self, health: Health) -> int:
         return health.taint & ~self.health.taint
@@ -70,7 +69,7 @@ class Snapshot:
     @contextmanager
     def restore(self, timeout: float | None) -> Iterator[Guest]:
         with ExitStack() as cleanup:
-            state, scale = self.folder / "state", self.timeout_scale
+            state, scale = self.directory / "state", self.timeout_scale
             guest = _launch(self.kernel, self.command, scale, cleanup, self.trace, state=state)
             guest.default_timeout = timeout
             guest.machine.execute("cont")
@@ -80,29 +79,26 @@ class Snapshot:
             yield guest
 
 
+@dataclass(frozen=True, eq=False)
 class Launcher:
     """Makes the guests of one architecture."""
 
-    def __init__(self, cache: Cache, toolchain: Toolchain, qemu: Qemu) -> None:
-        self.cache = cache
-        self.toolchain = toolchain
-        self.qemu = qemu
-        self._images: dict[str, Image] = {}
-        self._trace: Trace | None = None
+    cache: Cache
+    toolchain: Toolchain
+    qemu: Qemu
+    trace: Trace | None = None
+    _images: dict[str, Image] = field(default_factory=dict)
 
     def tracing(self, trace: Trace | None) -> "Launcher":
         """With a trace, its guests are emulated, and their boots count too."""
         if trace is None:
             return self
-        launcher = copy.copy(self)
-        launcher.qemu, launcher._trace = replace(self.qemu, accelerator=Accelerator("tcg")), trace
-        return launcher
+        return replace(self, qemu=replace(self.qemu, accelerator=Accelerator("tcg")), trace=trace)
 
     def measuring(self) -> "Launcher":
         """Its emulated guests count their instructions, since their times say nothing."""
-        launcher = copy.copy(self)
-        launcher.qemu = replace(self.qemu, counts_instructions=self.qemu.accelerator.name != "kvm")
-        return launcher
+        emulated = self.qemu.accelerator.name != "kvm"
+        return replace(self, qemu=replace(self.qemu, counts_instructions=emulated))
 
     def image(self, name: str) -> Image:
         if name not in self._images:
@@ -115,7 +111,7 @@ class Launcher:
         guest_setup = plan_setup(kernel.config, settings)
         arguments, command = self._command(kernel, settings, guest_setup)
         scale = self.qemu.accelerator.timeout_scale
-        trace, precise = self._trace, not self.qemu.counts_instructions
+        trace, precise = self.trace, not self.qemu.counts_instructions
 
         def boot_once(into: Path) -> None:
             with ExitStack() as cleanup, socket_directory() as scratch:
@@ -165,7 +161,7 @@ class Launcher:
         """For tests that run during the boot. It stays in its initramfs and mounts no share."""
         _, command = self._command(kernel, settings, plan_setup(kernel.config, settings))
         scale = self.qemu.accelerator.timeout_scale
-        return _launch(kernel, command, scale, cleanup, self._trace)
+        return _launch(kernel, command, scale, cleanup, self.trace)
 
     def _command(
         self, kernel: Kernel, settings: GuestSettings, guest_setup: GuestSetup

@@ -193,7 +193,7 @@ def _spin_with_interrupts_off(samples: Samples) -> Stall | None:
         seen = [sample.cpus[number] for sample in samples if number in sample.cpus]
         deaf = all(cpu.registers.interrupts_off and not is_resting(cpu) for cpu in seen)
         if deaf and len(seen) == len(samples) and len({(cpu.task, cpu.ticks) for cpu in seen}) == 1:
-            spins.append(_spin(SPIN, [task.stack for task in seen]))
+            spins.append(_spin(SPIN, [cpu.stack for cpu in seen]))
     return _first(spins)
 
 
@@ -212,7 +212,7 @@ def _suspects(samples: Samples) -> list[KernelTask]:
         last = seen[-1]
         if len(seen) < len(samples) or last.pid != first.pid or last.user_time != first.user_time:
             continue
-        if any(cpu.state not in "RD" for cpu in seen) or any(map(is_resting, _cpus(samples, last))):
+        if any(own.state not in "RD" for own in seen) or any(map(is_resting, _cpus(samples, last))):
             continue
         # A process may sleep and wake for ever in one system call. Kernel threads do so by design.
         if (last.is_process and not first.exiting) or last.sleeps == first.sleeps:
@@ -222,7 +222,7 @@ def _suspects(samples: Samples) -> list[KernelTask]:
 
 def _lasting_stall(samples: Samples, stuck: Sequence[KernelTask]) -> Stall | None:
     """What holds up `stuck`, which are suspects that time and signals have not cured."""
-    spins, sleepers = [], []
+    spins, sleepers, kernel_threads = [], list[Stall](), list[Stall]()
     tasks = {task.address: task for task in stuck}
     for task in stuck:
         first, on_cpu = samples[0].tasks[task.address], _cpus(samples, task)
@@ -232,12 +232,11 @@ def _lasting_stall(samples: Samples, stuck: Sequence[KernelTask]) -> Stall | Non
             spins.append(_spin(kind, [cpu.stack for cpu in on_cpu]))
         elif first.sleeps != task.sleeps:
             stacks = [sample.tasks[task.address].stack for sample in samples]
-            sleepers.append((False, _spin(ENDLESS_LOOP, stacks)))
+            sleepers.append(_spin(ENDLESS_LOOP, stacks))
         elif task.state == "D" and not task.killable and len(_owners(task, tasks)) == 1:
-            sleepers.append((not task.is_process, _stall(HUNG_TASK, task.stack)))
+            (sleepers if task.is_process else kernel_threads).append(_stall(HUNG_TASK, task.stack))
     # Kernel threads count last, since some sleep like this for long without any fault.
-    ranks = ([stall for late, stall in sleepers if late == rank] for rank in (False, True))
-    return next(filter(None, map(_first, (spins, *ranks))), None)
+    return _first(spins) or _first(sleepers) or _first(kernel_threads)
 
 
 def _cpus(samples: Samples, task: KernelTask) -> list[Cpu]:

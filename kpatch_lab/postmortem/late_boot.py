@@ -35,7 +35,7 @@ def idle_boot(cache: Cache, snapshot: Snapshot, seconds: int = WINDOW) -> LateBo
         late_boot = _sample(snapshot, seconds)
         (into / "boot.json").write_text(late_boot.model_dump_json(), encoding="utf-8")
 
-    directory = cache.entry("idle-boots", digest(snapshot.folder.name, str(seconds)), fill)
+    directory = cache.entry("idle-boots", digest(snapshot.directory.name, str(seconds)), fill)
     return LateBoot.model_validate_json((directory / "boot.json").read_bytes())
 
 

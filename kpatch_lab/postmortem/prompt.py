@@ -15,9 +15,7 @@ from kpatch_lab.postmortem.terminal import Terminal, require_terminal
 _SECONDS_TO_ANSWER = 3
 
 
-def stop_at_failure(
-    guest: Guest, mode: str, why: str = "", terminal: Terminal | None = None
-) -> None:
+def stop_at_failure(guest: Guest, mode: str, why: str, terminal: Terminal | None) -> None:
     """Returns when the user leaves. Nothing that happens meanwhile counts against the guest.
 
     `mode` is inspect or shell. `terminal` is for a process whose own streams lead elsewhere.

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 
 import drgn
 
@@ -76,14 +76,12 @@ def early_program(
 
     The program keeps what it read, so call the second result whenever the guest has run.
     """
-    pages: dict[int, bytes] = {}
+    page_at = cache(read_page)
 
     def read(address: int, count: int, _offset: int, _physical: bool) -> bytes:
         data = b""
         for page in range(address - address % PAGE, address + count, PAGE):
-            if page not in pages:
-                pages[page] = read_page(page)
-            if not (content := pages[page]):
+            if not (content := page_at(page)):
                 raise drgn.FaultError("it is not mapped", max(page, address))
             data += content
         return data[address % PAGE :][:count]
@@ -95,4 +93,4 @@ def early_program(
     prog.set_linux_kernel_custom(f"{note}SYMBOL(swapper_pg_dir)=1\n", True)
     prog.add_memory_segment(0, (1 << 64) - 1, read)
     load_debug_info(prog, kernel)
-    return prog, pages.clear
+    return prog, page_at.cache_clear

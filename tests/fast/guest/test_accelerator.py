@@ -12,9 +12,9 @@ def arch_of(*host_machines):
     return load_arch("x86_64").model_copy(update={"host_machines": host_machines})
 
 
-@pytest.mark.parametrize("device", ["absent", "folder", "folder/opens-but-is-no-kvm"])
+@pytest.mark.parametrize("device", ["absent", "directory", "directory/opens-but-is-no-kvm"])
 def test_a_device_that_cannot_be_used_means_emulation(tmp_path, monkeypatch, device):
-    write("folder/opens-but-is-no-kvm", "")
+    write("directory/opens-but-is-no-kvm", "")
     monkeypatch.delenv("KPATCH_LAB_NO_KVM")
     monkeypatch.setattr(accelerator, "KVM_DEVICE", tmp_path / device)
     chosen = accelerator.choose_accelerator(arch_of(platform.machine()))

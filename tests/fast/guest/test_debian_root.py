@@ -1,4 +1,4 @@
-"""A Debian root, made by the real apt from a repository in a folder."""
+"""A Debian root, made by the real apt from a repository in a directory."""
 
 import hashlib
 import os
