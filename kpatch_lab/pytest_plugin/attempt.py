@@ -15,7 +15,7 @@ from kpatch_lab.crash.reports import KernelReport, read_reports
 from kpatch_lab.crash.text import Description, describe, describe_stop
 from kpatch_lab.guest.guest import Guest, Health
 from kpatch_lab.guest.snapshot import BootFailed, Snapshot
-from kpatch_lab.postmortem.boot_reports import Boot, describe_boot_failure, read_boot
+from kpatch_lab.postmortem.boot_reports import describe_boot_failure, read_boot
 from kpatch_lab.postmortem.collect import PostMortem
 from kpatch_lab.postmortem.failure_policy import ExaminedBoot, FailurePolicy
 from kpatch_lab.postmortem.late_reports import LateWatch
@@ -52,7 +52,7 @@ class Attempt:
         self._handed_over = False
         self._started = time.monotonic()
         self._guest: Guest | None = None
-        self._boot = Boot((), ())
+        self._boot_reports: tuple[KernelReport, ...] = ()
         self._boot_taint = 0
         self._health = Health(0, False)
         self._restore_seconds: float | None = None
@@ -70,7 +70,7 @@ class Attempt:
 
     def begin(self, snapshot: Snapshot, guest: Guest, restore_seconds: float) -> None:
         self._guest = guest
-        self._boot = read_boot(snapshot)
+        self._boot_reports = read_boot(snapshot).reports
         self._health = snapshot.health
         self._boot_taint = self._health.taint
         self._restore_seconds = round(restore_seconds, 3)
@@ -227,7 +227,7 @@ class Attempt:
             evidence=evidence,
             reports=tuple(self._reports),
             crashes=self._post_mortem.crashes,
-            boot_reports=self._boot.reports,
+            boot_reports=self._boot_reports,
             detectors_off=self._health.detectors_off,
             readings=tuple(self.readings) if status is Status.PASSED else (),
             seconds=time.monotonic() - self._started,

@@ -54,7 +54,7 @@ class CheckSession:
         self._config = config
 
     def is_check(self, item: pytest.Item) -> bool:
-        raise NotImplementedError
+        return True
 
     def target_for(self, item: pytest.Item) -> CheckTarget:
         raise NotImplementedError

@@ -62,9 +62,9 @@ def settings_for(item: pytest.Item, settings: GuestSettings) -> GuestSettings:
 
 def evidence_of(item: pytest.Item) -> Evidence:
     kinds = set(_arguments(item, "evidence"))
-    if not kinds <= {kind.value for kind in Evidence}:
+    if not kinds <= set(Evidence):
         raise InputError(f'{item.nodeid}: evidence is "real" or "modelled".')
-    return Evidence.MODELLED if Evidence.MODELLED.value in kinds else Evidence.REAL
+    return Evidence.MODELLED if Evidence.MODELLED in kinds else Evidence.REAL
 
 
 def unmet_need(item: pytest.Item, kernel: Kernel, accelerator: Accelerator) -> str | None:

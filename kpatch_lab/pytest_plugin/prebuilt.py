@@ -31,17 +31,15 @@ class PrebuiltSession(PlainSession):
     def is_check(self, item: pytest.Item) -> bool:
         return True
 
-    def _folder_of(self, item: pytest.Item) -> Path:
-        outside = Path(item.path.anchor)
-        return next((folder for folder in item.path.parents if folder in self._series), outside)
-
     def _arch_of(self, item: pytest.Item) -> str:
         return self._arch
 
-    def _prepare(self, folder: Path, measures: bool, tools: Collection[str]) -> CheckTarget:
+    def _prepare(self, directory: Path, measures: bool, tools: Collection[str]) -> CheckTarget:
         bare = Series("no series")
-        if series := self._series.get(folder):
-            events.note(f"The patches and config of {folder.name} are not applied to this kernel.")
+        if series := self._series.get(directory):
+            events.note(
+                f"The patches and config of {directory.name} are not applied to this kernel."
+            )
             parts = (replace(bare, guest=part.guest) for part in series.stack)
             bare = replace(bare, requires=tuple(parts))
         built = choose_kernel(bare, self._plan)

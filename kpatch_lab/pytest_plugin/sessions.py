@@ -52,9 +52,6 @@ class LabSession(CheckSession):
         with open(plan_descriptor, "rb") as plan:
             self._request = CheckRequest.model_validate_json(plan.read())
 
-    def is_check(self, item: pytest.Item) -> bool:
-        return True
-
     def target_for(self, item: pytest.Item) -> CheckTarget:
         return self._target
 
@@ -170,26 +167,27 @@ class PlainSession(CheckSession):
         self._series: dict[Path, Series] = {}
         self._targets: dict[tuple[Path, bool], CheckTarget] = {}
 
-    def add_series(self, folder: Path) -> None:
-        if folder not in self._series:
+    def add_series(self, directory: Path) -> None:
+        if directory not in self._series:
             try:
-                self._series[folder] = read_series([str(folder)])
+                self._series[directory] = read_series([str(directory)])
             except InputError as error:
                 raise pytest.UsageError(str(error)) from None
-            for path in self._series[folder].fixtures:
+            for path in self._series[directory].fixtures:
                 self.load_fixtures(path)
 
     def is_check(self, item: pytest.Item) -> bool:
         return not self._series.keys().isdisjoint(item.path.parents)
 
-    def _folder_of(self, item: pytest.Item) -> Path:
-        return next(folder for folder in item.path.parents if folder in self._series)
+    def _directory_of(self, item: pytest.Item) -> Path:
+        """Of its series. With --kernel a check may be in none, and then it is the root."""
+        return next((up for up in item.path.parents if up in self._series), Path(item.path.anchor))
 
     def _arch_of(self, item: pytest.Item) -> str:
-        return self._plan.architectures(self._series[self._folder_of(item)])[0].name
+        return self._plan.architectures(self._series[self._directory_of(item)])[0].name
 
     def target_for(self, item: pytest.Item) -> CheckTarget:
-        return self._targets[self._folder_of(item), _measures(item)]
+        return self._targets[self._directory_of(item), _measures(item)]
 
     def own_code_of(self, item: pytest.Item) -> OwnCode:
         return OwnCode([item.path.parent, *self._series])
@@ -219,27 +217,23 @@ class PlainSession(CheckSession):
         """Build before the first check, while progress is still visible."""
         if self._config.option.collectonly or session.testsfailed:
             return
-        checks = filter(self.is_check, session.items)
         wanted = defaultdict[tuple[Path, bool], set[str]](set)
-        for item in checks:
-            wanted[self._folder_of(item), _measures(item)].update(markers.tools_of(item))
+        for item in filter(self.is_check, session.items):
+            wanted[self._directory_of(item), _measures(item)].update(markers.tools_of(item))
         with showing_progress():
-            for (folder, measures), tools in wanted.items():
-                self._targets[folder, measures] = self._prepare(folder, measures, tools)
+            for (directory, measures), tools in wanted.items():
+                self._targets[directory, measures] = self._prepare(directory, measures, tools)
 
-    def _prepare(self, folder: Path, measures: bool, tools: Collection[str]) -> CheckTarget:
+    def _prepare(self, directory: Path, measures: bool, tools: Collection[str]) -> CheckTarget:
         # The lab's sessions never build.
         from kpatch_lab.observe.late_watch import late_watch
         from kpatch_lab.prepare.pipeline import prepare_kernels
         from kpatch_lab.prepare.work_tree import with_work_tree
 
         plan = BenchPlan(arch=self._plan.arch) if measures else self._plan
-        kernels = prepare_kernels(with_work_tree(self._series[folder]), plan)
-        built, host, late = (
-            kernels.built(self._config.getoption("--kernel-side")),
-            kernels.host,
-            None,
-        )
+        kernels = prepare_kernels(with_work_tree(self._series[directory]), plan)
+        built = kernels.built(self._config.getoption("--kernel-side"))
+        host, late = kernels.host, None
         if not measures:
             with suppress(BootFailed):  # each check will say so
                 # The base need not be built, so a short look at this kernel has to do.
