@@ -79,5 +79,5 @@ def test_an_error_names_the_pipe():
 
 def test_a_stream_without_an_end_is_refused(capsys):
     with pytest.raises(SystemExit) as ended:
-        parsed("run", "--config", "/dev/zero")
+        main(["run", "--config", "/dev/zero"])
     assert (ended.value.code, "/dev/zero gives over 64 MiB" in capsys.readouterr().err) == (2, True)
