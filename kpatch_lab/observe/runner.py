@@ -42,6 +42,15 @@ def check_target(
     )
 
 
+def with_tools(
+    target: Target, kernels: Kernels, built: BuiltKernel, checks: Sequence[Check]
+) -> Target:
+    """Those that the checks ask for, from the kernel's own tree."""
+    assert built.source
+    names = {name for check in checks for name in check.tools}
+    return target.model_copy(update={"tools": kernels.tools(built.side, built.source, names)})
+
+
 class KernelRunner:
     def __init__(
         self, kernels: Kernels, plan: Plan, suite: Suite, choice: InTreeChoice, out: OutputDirectory
@@ -109,13 +118,11 @@ class KernelRunner:
         """Workloads get the series' headers, or a mutant's, so both sides run the same program."""
         if not checks:
             return {}
-        assert built.source
         headers = (built.kernel if built.is_mutant else self.kernels.patched).headers
-        tools = {name for check in checks for name in check.tools}
         logs, policy = self.out.for_kernel(built), self.failure_policy(built)
         target = check_target(built, headers, logs, self._late(built), policy)
-        more = {"trace": trace, "tools": self.kernels.tools(built.side, built.source, tools)}
-        target, repeat = target.model_copy(update=more), repeat or self._plan.repeat
+        target = with_tools(target, self.kernels, built, checks).model_copy(update={"trace": trace})
+        repeat = repeat or self._plan.repeat
         return self._suite.run(checks, target, repeat, built.title, meanwhile, until_failure)
 
     def failure_policy(self, built: BuiltKernel) -> FailurePolicy:

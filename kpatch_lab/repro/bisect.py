@@ -9,7 +9,6 @@ from kpatch_lab.core import events
 from kpatch_lab.core.cache import digest
 from kpatch_lab.core.errors import InputError, LabError, SeriesError
 from kpatch_lab.crash.model import Crash
-from kpatch_lab.observe.boot import failure_policy_for
 from kpatch_lab.observe.facts import (
     Fact,
     SeriesUnderTest,
@@ -77,11 +76,10 @@ def _stages(plan: BisectPlan, out: OutputDirectory, search: "_Search") -> Yieldi
         newest = steps.bad.build(steps.bad.side)
     except SeriesError as error:
         raise LabError(f"The last step cannot be tried. {error}") from error
-    policy = failure_policy_for(trees, trees.patched)  # only the last step's crashes are shown
     probe = (
-        ReproducerProbe(bug, plan, newest, policy)
+        ReproducerProbe(bug, plan, kernels, newest)
         if bug
-        else ChecksProbe(suite, checks, newest, policy)
+        else ChecksProbe(suite, checks, kernels, newest)
     )
     settings = kernels.host.settings.model_dump_json()
     key = digest(lab_fingerprint(), base.key, newest.kernel.key, probe.identity, settings)

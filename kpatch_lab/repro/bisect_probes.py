@@ -7,9 +7,10 @@ from kpatch_lab.checks.pytest_runner import Suite
 from kpatch_lab.core.cache import digest
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.crash.model import Crash
-from kpatch_lab.observe.runner import check_target
+from kpatch_lab.observe.boot import failure_policy_for
+from kpatch_lab.observe.runner import check_target, with_tools
 from kpatch_lab.postmortem.failure_policy import FailurePolicy
-from kpatch_lab.prepare.kernels import BuiltKernel
+from kpatch_lab.prepare.kernels import BuiltKernel, Kernels
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.repro.bug import Bug
 from kpatch_lab.repro.runner import BootedKernel, ReproRunner
@@ -19,8 +20,8 @@ from kpatch_lab.verdict.trials import Trial
 
 
 class ReproducerProbe:
-    def __init__(self, bug: Bug, plan: Plan, newest: BuiltKernel, policy: FailurePolicy) -> None:
-        self._bug, self._plan, self._policy = bug, plan, policy
+    def __init__(self, bug: Bug, plan: Plan, kernels: Kernels, newest: BuiltKernel) -> None:
+        self._bug, self._plan, self._policy = bug, plan, _policy_of(kernels)
         self._program = bug.program(newest)
         self._runners: dict[str, ReproRunner] = {}
         self.title = bug.title  # the failure to look for, if the user has named it
@@ -42,10 +43,10 @@ class ChecksProbe:
     title: str | None = None
 
     def __init__(
-        self, suite: Suite, checks: Sequence[Check], newest: BuiltKernel, policy: FailurePolicy
+        self, suite: Suite, checks: Sequence[Check], kernels: Kernels, newest: BuiltKernel
     ) -> None:
         self._suite, self._checks, self._headers = suite, checks, newest.kernel.headers
-        self._policy = policy
+        self._kernels, self._policy = kernels, _policy_of(kernels)
         self.owners: dict[str, str] = {}
         self._crashes: dict[str, dict[str, Crash]] = {}
         # The files that the checks read are watched apart.
@@ -55,6 +56,7 @@ class ChecksProbe:
         built, wanted_check = kernel.built, self.owners.get(wanted or "")
         checks = [check for check in self._checks if wanted_check in (None, check.id)]
         target = check_target(built, self._headers, kernel.logs, kernel.late, self._policy)
+        target = with_tools(target, self._kernels, built, checks)
 
         def trial(_: threading.Event) -> Trial:
             runs = [run for (run,) in self._suite.run(checks, target, 1, "").values()]
@@ -73,6 +75,11 @@ class ChecksProbe:
 
 
 Probe = ReproducerProbe | ChecksProbe
+
+
+def _policy_of(kernels: Kernels) -> FailurePolicy:
+    """Only the last step's crashes are shown."""
+    return failure_policy_for(kernels.trees, kernels.trees.patched)
 
 
 def _titles(run: Observation) -> list[str]:

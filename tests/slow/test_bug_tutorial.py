@@ -64,6 +64,21 @@ def test_checks_are_bisected_past_an_unrelated_crash(tmp_path):
     assert "NULL pointer dereference in fscaps_show" in result["cause"]
 
 
+def test_a_bisected_check_gets_the_trees_tools(tmp_path):
+    name, shown = "kernel/ksysfs.c", "file_caps_enabled);"
+    series = series_of_edits(tmp_path, [(name, None, "/* More. */\n")], [(name, shown, "7);")])
+    checks = """import pytest
+
+@pytest.mark.tools("perf")
+def test_it(guest):
+    guest.run("perf version", check=True)
+    assert guest.run("cat /sys/kernel/fscaps").stdout == "1\\n"
+"""
+    status, result = run(tmp_path, series, "--base", "6.12", checks=checks, command="bisect")
+
+    assert (status, result["first_bad"]["number"]) == (0, 2)
+
+
 def test_a_bundle_replays_from_an_empty_cache(tmp_path):
     bundle = tmp_path / "run.tar.gz"
     assert repro(tmp_path, "--bundle", bundle)[0] == 0
