@@ -15,6 +15,7 @@ from kpatch_lab.core.locks import locked
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.prepare.trees import Trees, prepare_trees
 from kpatch_lab.prepare.work_tree import command, with_required_work_trees
+from kpatch_lab.series.directory import WORK_TREE_NAME
 from kpatch_lab.series.gitrange import MOST_COMMITS, read_uncommitted
 from kpatch_lab.series.mail.writer import with_notes
 from kpatch_lab.series.model import Series
@@ -23,7 +24,6 @@ from kpatch_lab.source.apply import apply_patches
 from kpatch_lab.source.checkout import WorkTreeCheckout, seeing_new_files
 from kpatch_lab.source.worktree import (
     BRANCH,
-    FOLDER,
     RecordedBase,
     RecordedFile,
     WorkTree,
@@ -33,35 +33,38 @@ from kpatch_lab.source.worktree import (
     required_digest,
 )
 
-_PARTIAL = f".{FOLDER}.partial"
+_PARTIAL = f".{WORK_TREE_NAME}.partial"
 
 
 @contextmanager
 def own_series(name: str) -> Iterator[tuple[Series, Path]]:
     """The series in a directory that is writable, with other edits and exports held off."""
     series = read_series([name])
-    folder = series.folder
-    installed = SHIPPED_SERIES.parent.name == "_data" and folder == SHIPPED_SERIES / Path(name).name
-    if folder is None or installed or patch_paths(series) is None:
+    directory = series.folder
+    in_a_wheel = SHIPPED_SERIES.parent.name == "_data"
+    installed = in_a_wheel and directory == SHIPPED_SERIES / Path(name).name
+    if directory is None or installed or patch_paths(series) is None:
         tidy = "no directory with one *.patch file for each patch of one revision"
         what = "part of the installed package" if installed else tidy
         raise InputError(
             f"{name} is {what}. Make a series of your own from it: "
             f"`kpatch-lab new NAME --from {name}`."
         )
-    if not os.access(folder, os.W_OK):
-        raise InputError(f"Cannot write to {folder}. Copy it: `kpatch-lab new NAME --from {name}`.")
-    lock = Cache.open().root / "locks" / f"series-{digest(str(folder))}"
-    with locked(lock, str(folder)):
-        yield read_series([name]), folder
+    if not os.access(directory, os.W_OK):
+        raise InputError(
+            f"Cannot write to {directory}. Copy it: `kpatch-lab new NAME --from {name}`."
+        )
+    lock = Cache.open().root / "locks" / f"series-{digest(str(directory))}"
+    with locked(lock, str(directory)):
+        yield read_series([name]), directory
 
 
 def edit_series(name: str, plan: Plan, *, reload: bool = False) -> Path:
     """The series' work tree. One that exists is changed only by `reload`, which loses nothing."""
-    with own_series(name) as (series, folder):
-        tree = WorkTree.of(folder)
+    with own_series(name) as (series, directory):
+        tree = WorkTree.of(directory)
         if tree is None:
-            _create(series, folder, plan)
+            _create(series, directory, plan)
         elif reload:
             _reload(series, tree, plan)
         elif plan.base:
@@ -76,11 +79,11 @@ def edit_series(name: str, plan: Plan, *, reload: bool = False) -> Path:
             )
         else:
             events.note("The work tree exists, and was left as it is.")
-        return folder / FOLDER
+        return directory / WORK_TREE_NAME
 
 
-def _create(series: Series, folder: Path, plan: Plan) -> None:
-    path, partial = folder / FOLDER, folder / _PARTIAL
+def _create(series: Series, directory: Path, plan: Plan) -> None:
+    path, partial = directory / WORK_TREE_NAME, directory / _PARTIAL
     if os.path.lexists(path):
         raise InputError(f"{path} exists, but was not made by `edit`. Move it aside.")
     shutil.rmtree(partial, ignore_errors=True)

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,9 +15,8 @@ from kpatch_lab.core.data import read_bytes
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.core.scratch import scratch_directory
 from kpatch_lab.prepare.work_tree import both_changed, command
-from kpatch_lab.series.directory import patch_files
+from kpatch_lab.series.directory import MANIFEST_NAME, patch_files
 from kpatch_lab.series.gitrange import read_uncommitted
-from kpatch_lab.series.manifest import MANIFEST_NAME
 from kpatch_lab.series.model import Patch, Series
 from kpatch_lab.series.reader import read_series
 from kpatch_lab.source.store import GitStore
@@ -38,17 +37,17 @@ def export_series(name: str, plan: ExportPlan) -> list[Path]:
     """The files of the series, the cover letter first."""
     if plan.since and not plan.reroll:
         raise InputError("--since goes with --reroll.")
-    with own_series(name) as (series, folder):
-        tree = WorkTree.of(folder)
+    with own_series(name) as (series, directory):
+        tree = WorkTree.of(directory)
         if tree is None:
-            raise InputError(f"{folder} has no work tree. {command('edit', series)} makes one.")
-        out = plan.out if plan.out and plan.out.resolve() != folder else None
+            raise InputError(f"{directory} has no work tree. {command('edit', series)} makes one.")
+        out = plan.out if plan.out and plan.out.resolve() != directory else None
         head = tree.head()
         commits = _commits(tree, head)
         overruled = not out and tree.files_changed(series)
         if overruled and not plan.force:
             raise _files_changed(tree, series, commits)
-        old = _in_folder(series, folder)
+        old = _in_directory(series, directory)
         with Summaries.of(GitStore(Cache.open()), tree) as summaries:
             composer = Composer(series, old, tree, commits, summaries)
             if plan.reroll:
@@ -60,13 +59,13 @@ def export_series(name: str, plan: ExportPlan) -> list[Path]:
         _refuse_misreading(new, old, commits)
         if out:
             _write_elsewhere(new, out)
-            return [out / mail.name for mail in new.mails]
-        _refuse_overwriting(new, old, folder)
+            return [out / file for file in new.contents]
+        _refuse_overwriting(new, old, directory)
         if plan.reroll or overruled:
-            _set_aside(old, series, folder, f"v{series.revision}" if plan.reroll else "replaced")
-        _replace(old, new, folder)
+            _set_aside(old, series, directory, f"v{series.revision}" if plan.reroll else "replaced")
+        _replace(old, new, directory)
         _record(tree, head, commits, new)
-        return [folder / mail.name for mail in new.mails]
+        return [directory / file for file in new.contents]
 
 
 def _commits(tree: WorkTree, head: str) -> list[Patch]:
@@ -88,9 +87,9 @@ def _files_changed(tree: WorkTree, series: Series, commits: Sequence[Patch]) -> 
     )
 
 
-def _in_folder(series: Series, folder: Path) -> MailFiles:
+def _in_directory(series: Series, directory: Path) -> MailFiles:
     paths = patch_paths(series) or []
-    covers = [path for path in patch_files(folder) if path not in paths]
+    covers = [path for path in patch_files(directory) if path not in paths]
     cover = MailFile(covers[0].name, read_bytes(covers[0])) if covers else None
     return MailFiles(cover, tuple(MailFile(path.name, read_bytes(path)) for path in paths))
 
@@ -110,18 +109,17 @@ def _previous(tree: WorkTree, commits: Sequence[Patch], since: str | None) -> st
 def _refuse_misreading(new: MailFiles, old: MailFiles, commits: Sequence[Patch]) -> None:
     """Text in a message can pass for the start of a diff, or of another mail."""
     with scratch_directory() as scratch:
-        _write(new.mails, scratch)
+        _write(new.contents, scratch)
         try:
             found = read_series([str(scratch)]).patches
         except InputError as error:
             said = str(error).replace(f"{scratch}/", "")
             raise InputError(f"Nothing was exported: it would not read back. {said}") from error
+    already_there = {mail.content for mail in old.patches}
     for commit, patch in itertools.zip_longest(commits, found):
         if not (commit and patch) or _changes(commit) != _changes(patch):
             culprit = commit or commits[-1]
-            if new.patches[culprit.number - 1].content not in {
-                mail.content for mail in old.patches
-            }:
+            if new.patches[culprit.number - 1].content not in already_there:
                 raise InputError(
                     f"Nothing was exported: {culprit.label} would not read back as it is. "
                     "If its message quotes a mail, indent that."
@@ -135,42 +133,43 @@ def _changes(patch: Patch) -> list[bytes]:
 
 def _write_elsewhere(new: MailFiles, out: Path) -> None:
     held = {path.name: path.read_bytes() for path in out.glob("*.patch")}
-    if any(MailFile(name, content) not in new.mails for name, content in held.items()):
+    if held.items() - new.contents.items():
         raise InputError(f"{out} holds other patch files. Name an empty or a new directory.")
-    _write(new.mails, out)
+    _write(new.contents, out)
 
 
-def _refuse_overwriting(new: MailFiles, old: MailFiles, folder: Path) -> None:
-    for name in {mail.name for mail in new.mails} - {mail.name for mail in old.mails}:
-        if os.path.lexists(folder / name):
-            raise InputError(f"{folder / name} is in the way, and is no part of the series.")
+def _refuse_overwriting(new: MailFiles, old: MailFiles, directory: Path) -> None:
+    for name in new.contents.keys() - old.contents.keys():
+        if os.path.lexists(directory / name):
+            raise InputError(f"{directory / name} is in the way, and is no part of the series.")
 
 
-def _set_aside(old: MailFiles, series: Series, folder: Path, name: str) -> None:
+def _set_aside(old: MailFiles, series: Series, directory: Path, name: str) -> None:
     """Keep the files as a series of their own, which `run --against` can take."""
     names = itertools.chain([name], (f"{name}.{number}" for number in itertools.count(2)))
-    aside = folder / next(name for name in names if not os.path.lexists(folder / name))
-    _write(old.mails, aside)
+    aside = directory / next(name for name in names if not os.path.lexists(directory / name))
+    _write(old.contents, aside)
     (aside / MANIFEST_NAME).write_text(manifest_text(series, aside), encoding="utf-8")
     events.note(f"The patch files as they were are kept in {aside}.")
 
 
-def _replace(old: MailFiles, new: MailFiles, folder: Path) -> None:
-    changed = [mail for mail in new.mails if mail not in old.mails]
-    gone = {mail.name for mail in old.mails} - {mail.name for mail in new.mails}
-    _write(changed, folder)
+def _replace(old: MailFiles, new: MailFiles, directory: Path) -> None:
+    before, after = old.contents, new.contents
+    changed = {name: content for name, content in after.items() if before.get(name) != content}
+    gone = before.keys() - after.keys()
+    _write(changed, directory)
     for name in gone:
-        (folder / name).unlink()
-    same = len(new.mails) - len(changed)
+        (directory / name).unlink()
+    same = len(after) - len(changed)
     events.note(f"Files written: {len(changed)}, unchanged: {same}, removed: {len(gone)}.")
 
 
-def _write(mails: Sequence[MailFile], folder: Path) -> None:
+def _write(contents: Mapping[str, bytes], directory: Path) -> None:
     try:
-        for mail in mails:
-            write_atomically(folder / mail.name, mail.content)
+        for name, content in contents.items():
+            write_atomically(directory / name, content)
     except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
+        raise InputError(f"Cannot write to {directory}: {error.strerror}.") from error
 
 
 def _record(tree: WorkTree, head: str, commits: Sequence[Patch], new: MailFiles) -> None:

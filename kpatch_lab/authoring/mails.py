@@ -30,8 +30,9 @@ class MailFiles:
     summary: str | None = None
 
     @property
-    def mails(self) -> tuple[MailFile, ...]:
-        return (self.cover, *self.patches) if self.cover else self.patches
+    def contents(self) -> dict[str, bytes]:
+        """By file name, the cover letter first."""
+        return {mail.name: mail.content for mail in (self.cover, *self.patches) if mail}
 
 
 def archive_link(message_id: str) -> str:
@@ -49,7 +50,7 @@ class Composer:
     def this_revision(self) -> MailFiles:
         """A file whose commit is unchanged stays as it is, but for its counter."""
         old, count = self.old.patches, len(self.commits)
-        counted = any(writer.has_counter(mail.content) for mail in self.old.mails)
+        counted = any(map(writer.has_counter, self.old.contents.values()))
         total = count if (counted or len(old) <= 1) and (count > 1 or self.old.cover) else None
         numbering = Numbering(self.series.revision, total, self.series.prefix)
         unchanged = self._unchanged_files()

@@ -20,54 +20,56 @@ from kpatch_lab.core.scratch import scratch_directory
 from kpatch_lab.core.text import printable
 from kpatch_lab.prepare.bases import KNOWN_BASES
 from kpatch_lab.prepare.plan import Plan
+from kpatch_lab.series.directory import MANIFEST_NAME, WORK_TREE_NAME
 from kpatch_lab.series.mail import writer
-from kpatch_lab.series.manifest import FORMAT, MANIFEST_NAME
+from kpatch_lab.series.manifest import FORMAT
 from kpatch_lab.series.model import Patch, Series, Trailers
 from kpatch_lab.series.userrepo import UserRepository
 from kpatch_lab.source.store import EMAIL, NAME, GitStore
 from kpatch_lab.source.version import Version
-from kpatch_lab.source.worktree import FOLDER, WorkTree, patch_paths
+from kpatch_lab.source.worktree import WorkTree, patch_paths
 
 
-def new_series(folder: Path, source: Series | None, plan: Plan) -> None:
+def new_series(directory: Path, source: Series | None, plan: Plan) -> None:
     """Write the directory, whole or not at all. It must be new or empty."""
-    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
-        raise InputError(f"{folder} exists, and nothing is overwritten. Choose another name.")
-    folder = folder.resolve()
-    series = source or Series(title=folder.name)
+    if os.path.lexists(directory) and not (directory.is_dir() and not any(directory.iterdir())):
+        raise InputError(f"{directory} exists, and nothing is overwritten. Choose another name.")
+    directory = directory.resolve()
+    series = source or Series(title=directory.name)
     series = replace(series, base=_base(source, plan), links=_links(series))
     with scratch_directory() as scratch:
         draft = scratch / "series"
-        _fill(draft, series, folder)
-        existed = folder.exists()
+        _fill(draft, series, directory)
+        existed = directory.exists()
         try:
-            shutil.copytree(draft, folder, symlinks=True, dirs_exist_ok=True)
+            shutil.copytree(draft, directory, symlinks=True, dirs_exist_ok=True)
         except BaseException as error:
             if not existed:
-                shutil.rmtree(folder, ignore_errors=True)
+                shutil.rmtree(directory, ignore_errors=True)
             if isinstance(error, OSError):
-                raise InputError(f"Cannot write to {folder}: {error.strerror or error}.") from error
+                why = error.strerror or error
+                raise InputError(f"Cannot write to {directory}: {why}.") from error
             raise
 
 
-def manifest_text(series: Series, folder: Path, *, copied: bool = False) -> str:
-    """series.toml for `series` in `folder`. If `copied`, its own files are there too."""
+def manifest_text(series: Series, directory: Path, *, copied: bool = False) -> str:
+    """series.toml for `series` in `directory`. If `copied`, its own files are there too."""
 
     def reference(path: Path) -> str:
         if copied and series.folder and path.is_relative_to(series.folder):
             return str(path.relative_to(series.folder))
-        return os.path.relpath(path, folder)
+        return os.path.relpath(path, directory)
 
     def required(part: Series) -> list[str]:
         if part.folder is None:
-            return [
-                *dict.fromkeys(reference(Path(patch.origin).resolve()) for patch in part.patches)
-            ]
-        if part.folder.parent == SHIPPED_SERIES and not (folder.parent / part.folder.name).exists():
+            files = (reference(Path(patch.origin).resolve()) for patch in part.patches)
+            return list(dict.fromkeys(files))
+        is_shipped = part.folder.parent == SHIPPED_SERIES
+        if is_shipped and not (directory.parent / part.folder.name).exists():
             return [part.folder.name]
         # A relative name is looked up beside the directory first, and may lead elsewhere there.
         name = reference(part.folder)
-        return [str(part.folder) if (folder.parent / name / MANIFEST_NAME).exists() else name]
+        return [str(part.folder) if (directory.parent / name / MANIFEST_NAME).exists() else name]
 
     return _render(
         "series.toml",
@@ -99,32 +101,33 @@ def _links(series: Series) -> tuple[str, ...]:
     return (archive_link(series.message_id),)
 
 
-def _fill(draft: Path, series: Series, folder: Path) -> None:
+def _fill(draft: Path, series: Series, directory: Path) -> None:
     source = series.folder
     copied = bool(source and (source / MANIFEST_NAME).exists() and patch_paths(series) is not None)
     if source and copied:
-        _copy_folder(source, draft)
+        _copy_directory(source, draft)
     else:
         draft.mkdir()
         _write_patches(draft, series)
         if series.checks:
             events.note(f"Only the patches were taken from {source}, not its checks.")
     (draft / MANIFEST_NAME).unlink(missing_ok=True)
-    (draft / MANIFEST_NAME).write_text(manifest_text(series, folder, copied=copied), "utf-8")
+    (draft / MANIFEST_NAME).write_text(manifest_text(series, directory, copied=copied), "utf-8")
     files = {"README.md": "README.md", ".gitignore": "gitignore"}
     if not (copied and series.checks):
         files["test_example.py"] = "test_example.py"
     for name, template in files.items():
         if not os.path.lexists(draft / name):
-            (draft / name).write_text(_render(template, series=series, tree=FOLDER), "utf-8")
+            text = _render(template, series=series, tree=WORK_TREE_NAME)
+            (draft / name).write_text(text, "utf-8")
 
 
-def _copy_folder(source: Path, draft: Path) -> None:
+def _copy_directory(source: Path, draft: Path) -> None:
     if WorkTree.of(source):
         events.note(f"The patch files of {source} were taken, not its work tree.")
 
     def left_out(parent: str, names: Sequence[str]) -> list[str]:
-        own = ("__pycache__", FOLDER) if Path(parent) == source else ("__pycache__",)
+        own = ("__pycache__", WORK_TREE_NAME) if Path(parent) == source else ("__pycache__",)
         return [name for name in names if name.startswith(".") or name in own]
 
     # A link is copied as one, so that an untrusted series cannot take in the user's files.
@@ -143,12 +146,8 @@ def _write_patches(draft: Path, series: Series) -> None:
         for patch in series.patches
     ]
     cover, trailers = writer.without_trailers(series.cover), series.trailers
-    if (
-        series.tree
-        and not trailers.base_commit
-        and re.fullmatch("[0-9a-f]{40,}", series.base or "")
-    ):
-        trailers = replace(trailers, base_commit=series.base)
+    if series.tree and re.fullmatch("[0-9a-f]{40,}", series.base or ""):
+        trailers = replace(trailers, base_commit=trailers.base_commit or series.base)
     total = len(patches) if cover or len(patches) > 1 else None
     numbering = writer.Numbering(series.revision, total, series.prefix)
     if cover:
