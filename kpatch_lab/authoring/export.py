@@ -12,7 +12,7 @@ from kpatch_lab.authoring.scaffold import manifest_text
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import Cache, write_atomically
 from kpatch_lab.core.data import read_bytes
-from kpatch_lab.core.errors import InputError
+from kpatch_lab.core.errors import InputError, unwritable
 from kpatch_lab.core.scratch import scratch_directory
 from kpatch_lab.prepare.work_tree import both_changed, command
 from kpatch_lab.series.directory import MANIFEST_NAME, patch_files
@@ -169,7 +169,7 @@ def _write(contents: Mapping[str, bytes], directory: Path) -> None:
         for name, content in contents.items():
             write_atomically(directory / name, content)
     except OSError as error:
-        raise InputError(f"Cannot write to {directory}: {error.strerror}.") from error
+        raise unwritable(directory, error) from error
 
 
 def _record(tree: WorkTree, head: str, commits: Sequence[Patch], new: MailFiles) -> None:

@@ -14,7 +14,7 @@ from kpatch_lab.authoring.mails import archive_link
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.data import SHIPPED_SERIES
-from kpatch_lab.core.errors import InputError
+from kpatch_lab.core.errors import InputError, LabError, host_trouble
 from kpatch_lab.core.git import GitError
 from kpatch_lab.core.scratch import scratch_directory
 from kpatch_lab.core.text import printable
@@ -47,8 +47,9 @@ def new_series(directory: Path, source: Series | None, plan: Plan) -> None:
             if not existed:
                 shutil.rmtree(directory, ignore_errors=True)
             if isinstance(error, OSError):
-                why = error.strerror or error
-                raise InputError(f"Cannot write to {directory}: {why}.") from error
+                # copytree keeps only the text of each file's error, not its number.
+                kind = LabError if host_trouble(str(error)) else InputError
+                raise kind(f"Cannot write to {directory}: {error.strerror or error}.") from error
             raise
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from kpatch_lab.authoring import export
 from kpatch_lab.core.data import SHIPPED_SERIES
 from kpatch_lab.series.reader import read_series
 from kpatch_lab.series.survey import shipped_names
@@ -42,8 +43,10 @@ def release(store, repo):
     publish(store, repo)
 
 
-def apply_with_git(repo, folder="s"):
-    repo.git("am", "-q", "--keep-cr", "--empty=drop", *sorted(Path(folder).absolute().glob("0*")))
+def apply_with_git(repo, directory="s"):
+    repo.git(
+        "am", "-q", "--keep-cr", "--empty=drop", *sorted(Path(directory).absolute().glob("0*"))
+    )
 
 
 def log(repo, count):
@@ -172,6 +175,13 @@ def test_patch_files_that_were_changed_by_hand_are_never_lost(repo):
     assert "Why." in path.read_text()
 
 
+def test_a_full_disk_is_no_bad_input(monkeypatch):
+    lab("new", "s")
+    edit().commit("More", {"more.c": "1\n"})
+    monkeypatch.setattr(export, "write_atomically", lambda *_: Path("/dev/full").write_text("x"))
+    assert "No space left on device" in lab("export", "s", status=3).stderr
+
+
 def test_what_cannot_be_exported_changes_nothing():
     lab("new", "s")
     assert "has no work tree" in lab("export", "s", status=2).stderr
@@ -183,10 +193,10 @@ def test_what_cannot_be_exported_changes_nothing():
     assert not patches_in()
 
 
-def taken_by_b4(folder):
+def taken_by_b4(directory):
     """The cover letter and the patches, with the headers that `git send-email` gives them."""
     thread = b""
-    for number, mail in enumerate(patches_in(folder).values()):
+    for number, mail in enumerate(patches_in(directory).values()):
         headers = b"Message-ID: <%d@example.org>\n" % number
         headers += b"In-Reply-To: <0@example.org>\n" * bool(number)
         headers += b"Date: Mon, 1 Feb 2027 10:00:%02d +0000\n" % number
@@ -205,7 +215,7 @@ def test_a_cover_letter_is_added_and_kept_current(repo):
     assert "[PATCH 0/1]" in cover.read_text()
     cover.write_text(cover.read_text().replace("\n\n", "\n\nMy own words.\n\n", 1))
 
-    # Whoever gets the folder starts with a work tree that knows nothing of the letter.
+    # Whoever gets the directory starts with a work tree that knows nothing of the letter.
     shutil.rmtree("s/linux")
     work = edit()
     work.commit("Add more", {"more.c": "int more;\n"})

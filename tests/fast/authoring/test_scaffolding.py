@@ -1,5 +1,6 @@
 """`new`, with and without a series to start from."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,12 +31,18 @@ def test_a_new_series_has_a_check_and_is_never_overwritten():
     assert contents("s") == before
 
 
-def test_bad_input_leaves_no_folder():
+def test_bad_input_leaves_no_directory():
     for words in (["--from", "missing.mbox"], ["--base", "main"], ["x.patch"]):
         lab("new", "s", *words, status=2)
     assert not Path("s").exists()
     write("file", "")
     assert "Cannot write" in lab("new", "file/s", status=2).stderr
+
+
+def test_a_full_disk_is_no_bad_input(monkeypatch):
+    monkeypatch.setattr(shutil, "copyfile", lambda *_, **__: Path("/dev/full").write_text("x"))
+    assert "No space left on device" in lab("new", "s", status=3).stderr
+    assert not Path("s").exists()
 
 
 @pytest.mark.parametrize("title", ['a "b" \\ """\nbase = "x"', "{{ 1 }} \x1b[2J \x7f 😀 <b>"])
