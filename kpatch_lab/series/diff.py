@@ -32,7 +32,7 @@ MAILER = "Mail clients and web pages do that; `git send-email` does not"
 class Diff:
     lines: list[bytes]
     end: int = 0  # the line after the last that belongs to the diff
-    files: list[list[int]] = field(default_factory=list)  # for each, its header lines
+    files: list[range] = field(default_factory=list)  # for each, its header lines
     hunks: list[range] = field(default_factory=list)  # those that have all their lines
     damage: str = ""  # the first fault, as it goes on from "is damaged: "
 
@@ -87,7 +87,7 @@ class _Scanner:
                 at += 1
         named = self._names_at(at)
         at += 2 * named
-        self._diff.files.append(list(range(start, at)))
+        self._diff.files.append(range(start, at))
         name = self._lines[start].partition(b"\t")[0].split()[-1]
         self._file, self._hunk = name.decode(errors="replace").removeprefix("b/"), 0
         following = self._line(at)
@@ -224,7 +224,7 @@ def damage_in_new_files(diff: Diff) -> str:
     hunks = {hunk.start: hunk for hunk in diff.hunks}
     for header in diff.files:
         blob = _NEW_BLOB.fullmatch(diff.lines[header[-3]]) if len(header) > 3 else None
-        if not blob or not (hunk := hunks.get(header[-1] + 1)):
+        if not blob or not (hunk := hunks.get(header.stop)):
             continue
         rows = diff.lines[hunk.start + 1 : hunk.stop]
         content = b"".join(row[1:] + b"\n" for row in rows if row.startswith(b"+"))

@@ -4,6 +4,7 @@ import re
 from bisect import bisect
 from collections import Counter
 
+from kpatch_lab.core.text import counted
 from kpatch_lab.series.diff import Diff
 
 ROW = re.compile(rb"^ (\S[^|\n]*+)\|( +)(?:(\d{1,9})(?: [-+]*)?|Bin.*)$", re.M)
@@ -48,8 +49,8 @@ class Diffstat:
         if files >= self._files and lines >= self._added + self._removed:
             return ""
         return (
-            f"its diffstat counts {self._added + self._removed} changed lines in {self._files} "
-            f"file{'s' * (self._files != 1)}, and its diff has {lines} in {files}"
+            f"its diffstat counts {self._added + self._removed} changed lines in "
+            f"{counted(self._files, 'file')}, and its diff has {lines} in {files}"
         )
 
     @property

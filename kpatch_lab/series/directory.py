@@ -73,11 +73,7 @@ def _holds_a_diff(path: Path) -> bool:
 
 def _entries(directory: Path) -> list[Path]:
     try:
-        return (
-            [directory / name for name in sorted(os.listdir(directory))]
-            if directory.is_dir()
-            else []
-        )
+        return sorted(directory.iterdir(), key=str) if directory.is_dir() else []
     except OSError as error:
         raise InputError(f"Cannot read {directory}: {error.strerror}.") from error
 

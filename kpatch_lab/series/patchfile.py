@@ -30,9 +30,7 @@ class PatchText:
     remarks: tuple[str, ...] = ()  # for the user, as they go on from "In patch 1, "
 
 
-def read_patch_texts(
-    body: bytes, *, charset: str = "utf-8", flowed: bool = False, level: int | None = None
-) -> list[PatchText]:
+def read_patch_texts(body: bytes, charset: str, flowed: bool, level: int | None) -> list[PatchText]:
     """The patches in a text; more than one only if several were pasted into it."""
     # Beside a diff without colour, the codes are content.
     start = DIFF_START.search(body) or DIFF_START.search(body := _COLOUR.sub(b"", body))

@@ -59,7 +59,7 @@ def normalise_paths(diff: Diff, level: int | None) -> Paths:
     return Paths(frozenset(touched), forbidden)
 
 
-def _names(lines: list[bytes], header: list[int]) -> list[_Name]:
+def _names(lines: list[bytes], header: range) -> list[_Name]:
     names = []
     for at in header:
         if match := _NAME_LINE.match(lines[at]):

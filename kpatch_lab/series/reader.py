@@ -10,13 +10,7 @@ from kpatch_lab.core.errors import InputError
 from kpatch_lab.series.directory import MANIFEST_NAME, check_files, patch_files
 from kpatch_lab.series.mail.posting import Posting, spans
 from kpatch_lab.series.model import Fetched, Mutant, Selection, Series
-from kpatch_lab.series.survey import (
-    Survey,
-    find_path,
-    not_found,
-    survey,
-    survey_fetched,
-)
+from kpatch_lab.series.survey import Survey, find_path, not_found, survey, survey_fetched
 
 _LATEST = Selection()
 
@@ -26,7 +20,7 @@ def read_series(inputs: Sequence[str], selection: Selection = _LATEST) -> Series
     return _series(survey(inputs, selection), ())
 
 
-def read_fetched(fetched: Fetched, selection: Selection = _LATEST) -> Series:
+def read_fetched(fetched: Fetched, selection: Selection) -> Series:
     """The series in a thread. A Message-ID as `selection.pick` takes exactly that posting."""
     return _series(survey_fetched(fetched, selection), ())
 

@@ -34,7 +34,7 @@ def _reversed(diff: Diff) -> bytes:
     for hunk in diff.hunks:
         lines[hunk.start : hunk.stop] = _hunk(lines[hunk.start : hunk.stop])
     for header in diff.files:
-        start, end = header[0], header[-1] + 1
+        start, end = header.start, header.stop
         lines[start:end] = _header(lines[start:end])
         if lines[end : end + 1] == [b"GIT binary patch"]:
             # git writes a block for each direction, and an empty line after each.

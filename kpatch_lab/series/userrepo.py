@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kpatch_lab.core import events
@@ -41,8 +41,8 @@ class UserRepository:
             said = error.stderr.removeprefix("fatal: ") or f"git {args[0]} failed"
             raise InputError(f"{self.path}: {said}") from error
 
-    def text(self, *args: str, stdin: bytes = b"") -> str:
-        return os.fsdecode(self.git(*args, stdin=stdin)).removesuffix("\n")
+    def text(self, *args: str) -> str:
+        return os.fsdecode(self.git(*args)).removesuffix("\n")
 
     def ask(self, *args: str) -> str | None:
         """The answer of a command that fails when it has none."""
@@ -50,9 +50,6 @@ class UserRepository:
             return self.text(*args)
         except InputError:
             return None
-
-    def with_env(self, **env: str) -> "UserRepository":
-        return replace(self, env={**self.env, **env})
 
     def git_path(self, name: str) -> Path:
         return self.path / self.text("rev-parse", "--git-path", name)
@@ -64,9 +61,6 @@ class UserRepository:
             if found and not found.startswith("^"):
                 return found
         raise InputError(f"{self.path} has no commit {ref!r}.")
-
-    def tree(self, commit: str) -> str:
-        return self.text("rev-parse", "--verify", f"{commit}^{{tree}}")
 
     def identity(self) -> tuple[str, str] | None:
         """The user's name and address, if they have told git; never git's own guess."""
@@ -93,7 +87,8 @@ class UserRepository:
             index, objects = scratch / "index", scratch / "objects"
             (objects / "info").mkdir(parents=True)
             (objects / "info" / "alternates").write_bytes(bytes(self.git_path("objects")) + b"\n")
-            view = self.with_env(GIT_INDEX_FILE=str(index), GIT_OBJECT_DIRECTORY=str(objects))
+            own = {"GIT_INDEX_FILE": str(index), "GIT_OBJECT_DIRECTORY": str(objects)}
+            view = UserRepository(self.path, own)
             if (original := self.git_path("index")).exists():
                 # The index's own time tells git which of its entries are too new to trust.
                 shutil.copy2(original, index)

@@ -2,6 +2,7 @@
 
 from kpatch_lab.core import events
 from kpatch_lab.core.errors import InputError
+from kpatch_lab.core.text import counted
 from kpatch_lab.series.mail.grouping import find_postings
 from kpatch_lab.series.mail.left_out import note_names
 from kpatch_lab.series.mail.message import Mail
@@ -34,7 +35,7 @@ class Candidates:
             if placed and posting not in placed and not posting.cover:
                 events.note(f'"{posting.title}" has no readable diff, so it is left out.')
 
-    def choose(self, selection: Selection, named: str | None = None) -> Posting:
+    def choose(self, selection: Selection, named: str | None) -> Posting:
         """`named` is the Message-ID by which the thread was fetched."""
         picked = self._pick(selection.pick) if selection.pick else None
         if picked and selection.revision in (None, picked.version):
@@ -129,7 +130,7 @@ class Candidates:
 
 def describe(posting: Posting) -> str:
     first = posting.first
-    size = f"{len(posting.mails)} patch{'' if len(posting.mails) == 1 else 'es'}"
+    size = counted(len(posting.mails), "patch", "patches")
     if not posting.complete:
         size += f", lacks {spans(posting.missing)}"
     where = f"<{first.id}>" if first.id else str(first.origin)

@@ -130,7 +130,7 @@ def _patch_texts(parts: list[mime.MimePart], verbatim: bool, level: int | None) 
         if is_wide or not (part.attached or verbatim):
             part = part.in_utf8()
         flowed = part.flowed and not part.attached
-        if found := read_patch_texts(part.data, charset=part.charset, flowed=flowed, level=level):
+        if found := read_patch_texts(part.data, part.charset, flowed, level):
             found = [replace(text, damage=part.damage or text.damage) for text in found]
             (attached if part.attached else inline).extend(found)
             continue

@@ -55,9 +55,8 @@ class Posting:
     def title(self) -> str:
         """That of the cover letter, unless it still has git's placeholder."""
         titles = (mail.subject.title for mail in self.members)
-        return next((text for text in titles if text.strip("* ") != "SUBJECT HERE"), "") or (
-            "(no subject)"
-        )
+        own = next((text for text in titles if text.strip("* ") != "SUBJECT HERE"), "")
+        return own or "(no subject)"
 
     @property
     def prefix(self) -> str:
@@ -81,8 +80,7 @@ class Posting:
     @property
     def trailers(self) -> Trailers:
         """git and b4 put them in the cover letter, or else in the first patch."""
-        texts = [f"{mail.text.notes}\n{mail.text.message}" for mail in self.members]
-        texts = list(map(plain_spaces, texts))
+        texts = [plain_spaces(f"{mail.text.notes}\n{mail.text.message}") for mail in self.members]
 
         def values(name: str, shape: str) -> tuple[str, ...]:
             pattern = re.compile(rf"^{name}:[ \t]*{shape}[ \t]*$", re.M | re.I)

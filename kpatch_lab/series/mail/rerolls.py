@@ -31,12 +31,8 @@ def follow_rerolls(thread: Thread, postings: list[Posting]) -> list[Posting]:
         original, number = place[old]
         if original is posting or not _replaces(mail, old, original, number):
             continue
-        is_new_version = posting.version > original.version
-        if (
-            is_new_version
-            and mail.subject.total
-            and discussed.get((posting.version, posting.total))
-        ):
+        was_sent_whole = mail.subject.total and discussed.get((posting.version, posting.total))
+        if posting.version > original.version and was_sent_whole:
             continue
         before = newest.get(original, original)
         newest[original] = replace(

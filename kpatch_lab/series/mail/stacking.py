@@ -22,10 +22,8 @@ def stack_loose_patches(
         if mail.has_diff and not thread.is_reply(mail):
             titles[mail.subject.title].add((mail.id, mail.subject.version or 1))
     for mail in single:
-        resent = mail.id and len(titles[mail.subject.title]) > 1 and not mail.numbered_file
-        lined_up = not mail.id or (mail.own_file and not resent)
-        if lined_up and mail.id and not mail.numbered_file and thread.parent(mail):
-            lined_up = False
+        stands_alone = len(titles[mail.subject.title]) < 2 and not thread.parent(mail)
+        lined_up = not mail.id or (mail.own_file and (mail.numbered_file or stands_alone))
         if lined_up and (mail.has_diff or mail.subject.number == 0):
             loose.append(mail)
         elif mail.has_diff:

@@ -1,7 +1,6 @@
 """Patchwork's REST API. Version 1.2 is the oldest that finds a patch by its Message-ID."""
 
 from collections.abc import Iterator
-from itertools import count
 from typing import Literal, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -31,7 +30,6 @@ class MailInSeries(PatchworkMail):
 
 
 class PatchworkSeries(Reference):
-    name: str | None = None
     version: int
     total: int
     received_all: bool
@@ -52,14 +50,13 @@ class Patchwork:
         """Every match. A page is fetched only when it is needed."""
         adapter = TypeAdapter(list[model])  # type: ignore[valid-type]
         url = f"{self._url(resource)}?{urlencode(filters)}"
-        for page in count(1):
+        for _ in range(MOST_PAGES):
             answer = self._client.request("GET", url)
             yield from _parsed(adapter, answer)
             if answer.next_page is None:
                 return
-            if page == MOST_PAGES:
-                raise Unavailable(url, f"the list has more than {MOST_PAGES} pages")
             url = self._on_this_server(answer.next_page)
+        raise Unavailable(url, f"the list has more than {MOST_PAGES} pages")
 
     def mbox(self, mail: PatchworkMail) -> bytes:
         """One mail after a "From " line. Its body is not escaped."""

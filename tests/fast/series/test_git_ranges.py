@@ -22,8 +22,8 @@ def subjects(series):
     return [patch.subject for patch in series.patches]
 
 
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+def contents(directory):
+    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 
 
 def test_only_ranges_are_taken_for_ranges():

@@ -32,7 +32,7 @@ def show(*arguments, stdin=None):
 
 
 @pytest.mark.parametrize("pattern", ["box/cur/{}:2,S", "box/new/{}", "box/{}.eml"])
-def test_a_folder_of_mails_gives_patches_but_no_checks(pattern):
+def test_a_directory_of_mails_gives_patches_but_no_checks(pattern):
     for number, item in enumerate(reversed(THREAD)):
         save(item, pattern.format(number))
     write("box/test_saved_attachment.py", "")
@@ -48,7 +48,7 @@ def test_loose_files_keep_the_order_of_the_arguments():
     assert subjects(save(THREAD), "b.diff") == ["One", "Two", "b.diff"]
 
 
-def test_revisions_in_one_folder_with_a_cover_letter():
+def test_revisions_in_one_directory_with_a_cover_letter():
     write("s/0001-old.patch", mail("[PATCH] Old"))
     write("s/v2-0000-cover-letter.patch", mail("[PATCH v2 0/2] C", "base-commit: abcdef12", ""))
     write("s/v2-0001-a.patch", mail("[PATCH v2 1/2] A"))

@@ -290,8 +290,8 @@ def jumble(rng):
 def test_any_jumble_of_patches_is_taken_named_or_refused(form, notes, tmp_path, monkeypatch):
     accepted = 0
     for seed in range(200):
-        (folder := tmp_path / str(seed)).mkdir()
-        monkeypatch.chdir(folder)
+        (place := tmp_path / str(seed)).mkdir()
+        monkeypatch.chdir(place)
         rng = random.Random(seed)
         mails = jumble(rng)
         cover = sent(f"[{rng.choice(LABELS)} 0/{rng.randint(1, 3)}] Cover", "c", "Cover.\n")

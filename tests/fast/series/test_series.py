@@ -1,4 +1,4 @@
-"""Reading patch files, folders and series.toml."""
+"""Reading patch files, directories and series.toml."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from kpatch_lab.series.survey import shipped_names
 from tests.support.inputs import DIFF, mail, write
 
 
-def folder(name, manifest=""):
+def directory(name, manifest=""):
     write(f"{name}/0001-x.patch", mail(f"[PATCH] {name}"))
     write(f"{name}/series.toml", manifest)
     return name
@@ -117,32 +117,32 @@ def test_refused_patch_files(text, said):
 )
 def test_refused_manifests(manifest, said):
     with pytest.raises(InputError, match=said):
-        read_series([folder("s", manifest)])
+        read_series([directory("s", manifest)])
 
 
 def test_required_series_are_applied_once_each_and_in_order():
-    folder("ground")
-    folder("left", 'requires = "ground"')
-    folder("right", 'requires = ["../ground"]')
+    directory("ground")
+    directory("left", 'requires = "ground"')
+    directory("right", 'requires = ["../ground"]')
     fixtures = write("ground/fixtures.py", "")
-    series = read_series([folder("top", 'requires = ["left", "right"]')])
+    series = read_series([directory("top", 'requires = ["left", "right"]')])
     assert [part.title for part in series.stack] == ["ground", "left", "right", "top"]
     assert series.fixtures == (fixtures,)
 
 
 def test_fragments_are_relative_to_the_manifest(tmp_path):
-    folder("s", 'config = ["debug.config", "CONFIG_A=y"]')
+    directory("s", 'config = ["debug.config", "CONFIG_A=y"]')
     config = read_series(["s/series.toml"]).config
     assert config == (str(tmp_path / "s/debug.config"), "CONFIG_A=y")
 
 
-def test_a_folder_is_not_joined_with_other_input():
+def test_a_directory_is_not_joined_with_other_input():
     with pytest.raises(InputError, match="cannot be joined"):
-        read_series([folder("s"), "s/0001-x.patch"])
+        read_series([directory("s"), "s/0001-x.patch"])
 
 
 def test_a_mutant_names_the_checks_that_must_catch_it():
-    series = read_series([folder("s")])
+    series = read_series([directory("s")])
     assert read_mutants(series) == ()
     write("s/mutants/off-by-one.patch", mail("Wrong", "Caught-by: test_a\nCaught-by: test_b[x]"))
     (mutant,) = read_mutants(series)
@@ -166,7 +166,7 @@ def test_checks_are_found_where_pytest_would_find_them():
     found = ["a_test.py", "sub/test_c.py", "test_b.py"]
     for name in (*found, "helper.py", ".git/test_x.py", "env/test_x.py", "env/pyvenv.cfg"):
         write(f"s/{name}", "")
-    series = read_series([folder("s")])
+    series = read_series([directory("s")])
     assert [str(path.relative_to(series.folder)) for path in series.checks] == found
 
 
