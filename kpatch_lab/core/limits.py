@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from kpatch_lab.core import capacity
-from kpatch_lab.core.capacity import setting
+from kpatch_lab.core.capacity import make_jobs, setting, total_memory
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.core.sizes import parse_size
 
@@ -40,10 +39,10 @@ class Limits:
         processes = setting(PROCESSES, r"[1-9][0-9]{0,6}", "a number, as in 4096")
         return cls(
             seconds=_duration(TIME) or (2 + options_set // 1000) * _HOUR,
-            memory=_size(MEMORY) or capacity.total_memory() * 3 // 4,
+            memory=_size(MEMORY) or total_memory() * 3 // 4,
             disk=_size(DISK) or 64 << 30,
             # Each of make's jobs hangs below a chain of shells and makes.
-            processes=int(processes or 1024 + 32 * capacity.make_jobs()),
+            processes=int(processes or 1024 + 32 * make_jobs()),
             output=_size(OUTPUT) or 256 << 20,
         )
 

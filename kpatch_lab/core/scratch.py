@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -34,12 +34,10 @@ def scratch_directory(parent: str | None = None) -> Iterator[Path]:
                 return
 
 
-@contextmanager
-def socket_directory() -> Iterator[Path]:
+def socket_directory() -> AbstractContextManager[Path]:
     """One with a short path."""
     too_long = len(os.fsencode(os.path.realpath(tempfile.gettempdir()))) > _LONGEST_SOCKET_DIRECTORY
-    with scratch_directory("/tmp" if too_long else None) as directory:
-        yield directory
+    return scratch_directory("/tmp" if too_long else None)
 
 
 @cache

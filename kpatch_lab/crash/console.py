@@ -51,7 +51,7 @@ class _Line(NamedTuple):
     has_prefix: bool
 
 
-def kernel_lines(text: str, pasted: bool = False) -> list[str]:
+def kernel_lines(text: str, pasted: bool) -> list[str]:
     lines = [line for raw in _COLOUR.sub("", text).splitlines() for line in _without_known(raw)]
     prefixes = _learn_prefixes([line.text for line in lines])
     lines = [_without_learnt(line, prefixes) for line in lines]

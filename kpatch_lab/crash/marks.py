@@ -9,13 +9,11 @@ _PatchByLine = Mapping[str, Mapping[int, int]]  # for each file and line, the nu
 _HasFrames = TypeVar("_HasFrames", Crash, Stack)
 
 
-def mark_patches(
-    crashes: Iterable[Crash], added: _PatchByLine, cuts: _PatchByLine | None = None
-) -> list[Crash]:
+def mark_patches(crashes: Iterable[Crash], added: _PatchByLine, cuts: _PatchByLine) -> list[Crash]:
     """`cuts` has the lines before which a patch only took something out."""
 
     def marked(stack: _HasFrames, **changes: object) -> _HasFrames:
-        frames = tuple(mark_frame(frame, added, cuts or {}) for frame in stack.frames)
+        frames = tuple(mark_frame(frame, added, cuts) for frame in stack.frames)
         return stack.model_copy(update={"frames": frames, **changes})
 
     return [marked(crash, related=tuple(map(marked, crash.related))) for crash in crashes]

@@ -21,8 +21,8 @@ def test_a_file_in_place_of_the_cache_is_refused():
 
 
 def test_an_entry_that_was_not_finished_is_absent():
-    def give_up(folder):
-        (folder / "half").touch()
+    def give_up(directory):
+        (directory / "half").touch()
         raise KeyboardInterrupt
 
     cache = Cache.open()
@@ -34,9 +34,9 @@ def test_an_entry_that_was_not_finished_is_absent():
 
 def test_an_entry_that_lost_a_file_is_absent():
     cache = Cache.open()
-    folder = cache.entry("things", "key", lambda into: (into / "file").write_text("x"))
-    assert cache.find("things", "key") == folder
-    (folder / "file").unlink()
+    directory = cache.entry("things", "key", lambda into: (into / "file").write_text("x"))
+    assert cache.find("things", "key") == directory
+    (directory / "file").unlink()
     assert cache.find("things", "key") is None
 
 

@@ -30,8 +30,10 @@ def cache():
     """With three entries of 1 MiB."""
     cache = Cache.open()
     for age, key in enumerate(("old", "middle", "new")):
-        folder = cache.entry("things", key, lambda into: (into / "x").write_bytes(b"x" * (1 << 20)))
-        os.utime(folder, (1000 + age, 1000 + age))
+        directory = cache.entry(
+            "things", key, lambda into: (into / "x").write_bytes(b"x" * (1 << 20))
+        )
+        os.utime(directory, (1000 + age, 1000 + age))
     leases.give_up()
     return cache
 
@@ -105,7 +107,7 @@ def test_a_cache_of_another_format_is_left_alone(cache, command):
     assert "It was left alone" in done.stderr
 
 
-def test_a_folder_of_the_users_is_not_taken_for_a_cache():
+def test_a_directory_of_the_users_is_not_taken_for_a_cache():
     write("cache/git/project/README", "")
     with pytest.raises(LabError, match="has a git of its own"):
         Cache.open()
