@@ -8,7 +8,7 @@ case " $* " in
 		obj=*) directory=${word#obj=} ;;
 		esac
 	done
-	case " $KPATCH_LAB_FOLDERS " in
+	case " $KPATCH_LAB_DIRECTORIES " in
 	*" ${directory#./} "*) ;;
 	*) exit 0 ;;
 	esac

@@ -12,6 +12,7 @@ from kpatch_lab.build.derive.makefiles import Makefiles
 from kpatch_lab.build.objects.records import COMPILING, CommandRecord
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import events
+from kpatch_lab.core.text import counted
 from kpatch_lab.source.store import Source
 
 _MOST_SURPRISES = 10  # a few objects have flags of their own, or are built at every link
@@ -81,7 +82,7 @@ class ObjectCounter:
         if compiling := COMPILING.match(line):
             self._compiled.add(compiling[1])
             done = len(self._compiled)
-            self._stage.outcome = f"{done} object{'s' * (done != 1)}"
+            self._stage.outcome = counted(done, "object")
             if total := self._estimate(self._compiled):
                 # Once the estimate is used up, it is not raised in step with the count.
                 if total > done or not self._has_arrived:

@@ -37,7 +37,7 @@ class Update:
         workspace: Workspace,
         source: Source,
         config: Config,
-        wants_kernel: bool = True,
+        wants_kernel: bool,
     ) -> None:
         self._workspace, self._source = workspace, source
         self._vmlinux = workspace.objects / "vmlinux"

@@ -55,7 +55,7 @@ class Workspace:
     @classmethod
     @contextmanager
     def open(
-        cls, store: GitStore, toolchain: Toolchain, line: str, sandboxed: bool = False
+        cls, store: GitStore, toolchain: Toolchain, line: str, sandboxed: bool
     ) -> Iterator["Workspace"]:
         """The workspace for a kernel line (6.12) and toolchain, locked and in a sound state."""
         for program, package in HOST_TOOLS.items():
@@ -149,7 +149,7 @@ class Workspace:
         self._narrowing = {
             "PATH": f"{self._stand_ins}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
             "KPATCH_LAB_MAKE": process.require("make", "make"),
-            "KPATCH_LAB_FOLDERS": " ".join({".", *directories}),
+            "KPATCH_LAB_DIRECTORIES": " ".join({".", *directories}),
             "KPATCH_LAB_LEAN": lean,
             "KPATCH_LAB_CCACHE": shutil.which("ccache") or "false",
             "KPATCH_LAB_ANSWERS": str(self._shared.path / ".compiler-answers"),

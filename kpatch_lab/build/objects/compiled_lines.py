@@ -11,7 +11,7 @@ from kpatch_lab.build.builder import Builder
 from kpatch_lab.build.config.request import format_options
 from kpatch_lab.build.derive.preprocessor import holds
 from kpatch_lab.build.kernel import Kernel
-from kpatch_lab.build.objects.records import objects_using
+from kpatch_lab.build.objects.records import objects_using, remove_objects
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import events
 from kpatch_lab.source.c.conditionals import Line, read_lines
@@ -70,8 +70,7 @@ def _preprocessed(
             workspace.write_config(format_options(kernel.config))
             users = (_users(workspace, kernel, path, near) for path in paths)
             targets = sorted({name for names in users for name in names})
-            for target in targets:
-                (workspace.objects / target).unlink(missing_ok=True)
+            remove_objects(workspace, targets)
             keep_defines = ("KBUILD_NOCMDDEP=1", "CFLAGS_KERNEL=-dD -dI", "CFLAGS_MODULE=-dD -dI")
             if targets:
                 workspace.make("prepare")

@@ -82,14 +82,11 @@ def remove_objects(workspace: Workspace, objects: Iterable[str]) -> None:
         (workspace.objects / inside(name)).unlink(missing_ok=True)
 
 
-def module_objects(workspace: Workspace) -> list[str]:
-    listings = (workspace.objects / f"{module}.mod" for module in module_names(workspace))
-    return [name for listing in listings for name in listing.read_text().split()]
-
-
 def linked_objects(workspace: Workspace) -> list[str]:
     """Objects of earlier configs stay in the workspace, so only these count."""
-    return [*_binutil(workspace, "ar", "t", "vmlinux.a").split(), *module_objects(workspace)]
+    built_in = _binutil(workspace, "ar", "t", "vmlinux.a").split()
+    listings = (workspace.objects / f"{module}.mod" for module in module_names(workspace))
+    return built_in + [name for listing in listings for name in listing.read_text().split()]
 
 
 def _binutil(workspace: Workspace, name: str, *args: str) -> str:

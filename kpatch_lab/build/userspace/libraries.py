@@ -7,6 +7,7 @@ among the compiler's own libraries.
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 from elftools.common.exceptions import ELFError
@@ -25,6 +26,7 @@ _UNWINDER = "libgcc_s.so.1"
 
 @dataclass(frozen=True)
 class Elf:
+    path: Path
     machine: tuple[str, int, bool]
     loader: str | None
     needed: tuple[str, ...]
@@ -49,25 +51,42 @@ def read_elf(path: Path) -> Elf | None:
                 for tag in segment.iter_tags("DT_NEEDED")
             ]
             machine = (elf["e_machine"], elf.elfclass, elf.little_endian)
-            return Elf(machine, next(iter(loaders), None), tuple(needed))
+            return Elf(path, machine, next(iter(loaders), None), tuple(needed))
     except (ELFError, OSError, ValueError, OverflowError, AssertionError):
         return None
 
 
 def find_libraries(toolchain: Toolchain, files: Collection[Path]) -> Libraries:
     """For those of `files` that are dynamic. A library that is among them is taken as found."""
-    found, finder = Libraries(), _Finder(toolchain)
-    brought = {path.name for path in files}
+    found, brought = Libraries(), {path.name for path in files}
+    known = cache(lambda name: _compilers_library(toolchain, name))
+
+    def find(name: str, user: Elf) -> Elf | None:
+        library = known(name)
+        return library if library and library.machine == user.machine else None
+
+    def add(names: Iterable[str], user: Elf) -> list[str]:
+        """Put `names` and all that they need into /lib. Returns those that are unavailable."""
+        lacking = []
+        for name in names:
+            library = find(name, user)
+            if library is None:
+                lacking.append(name)
+            elif f"/lib/{name}" not in found.files:
+                found.files[f"/lib/{name}"] = library.path
+                lacking += add(library.needed, user)
+        return lacking
+
     for path in files:
         elf = read_elf(path)
         if elf is None or not (elf.loader or elf.needed):
             continue
-        lacking = finder.add([name for name in elf.needed if name not in brought], elf, found.files)
-        finder.add([_UNWINDER], elf, found.files)
+        lacking = add([name for name in elf.needed if name not in brought], elf)
+        add([_UNWINDER], elf)
         if elf.loader:
-            loader = finder.find(PurePosixPath(elf.loader).name, elf)
+            loader = find(PurePosixPath(elf.loader).name, elf)
             if loader and _LOADER.fullmatch(elf.loader):
-                found.files[elf.loader] = loader
+                found.files[elf.loader] = loader.path
             else:
                 lacking.append(elf.loader)
         if lacking:
@@ -80,30 +99,9 @@ def find_libraries(toolchain: Toolchain, files: Collection[Path]) -> Libraries:
     return found
 
 
-class _Finder:
-    def __init__(self, toolchain: Toolchain) -> None:
-        self._toolchain = toolchain
-        self._known: dict[str, tuple[Path, Elf | None]] = {}
-
-    def add(self, names: Iterable[str], user: Elf, into: dict[str, Path]) -> list[str]:
-        """Put `names` and all that they need `into` /lib. Returns those that are unavailable."""
-        lacking = []
-        for name in names:
-            path = self.find(name, user)
-            if path is None:
-                lacking.append(name)
-            elif f"/lib/{name}" not in into:
-                into[f"/lib/{name}"] = path
-                library = self._known[name][1]
-                lacking += self.add(library.needed if library else (), user, into)
-        return lacking
-
-    def find(self, name: str, user: Elf) -> Path | None:
-        if not re.fullmatch(_LIBRARY, name, re.A):
-            return None
-        if name not in self._known:
-            argv = [*self._toolchain.compiler, f"-print-file-name={name}"]
-            path = Path(process.output(argv, env=tool_environment()).strip())
-            self._known[name] = (path, read_elf(path) if path.is_absolute() else None)
-        path, library = self._known[name]
-        return path if library and library.machine == user.machine else None
+def _compilers_library(toolchain: Toolchain, name: str) -> Elf | None:
+    if not re.fullmatch(_LIBRARY, name, re.A):
+        return None
+    argv = [*toolchain.compiler, f"-print-file-name={name}"]
+    path = Path(process.output(argv, env=tool_environment()).strip())
+    return read_elf(path) if path.is_absolute() else None

@@ -76,7 +76,7 @@ def test_a_makefile_cannot_call_its_objects_complete(repo):
 
 def test_a_shortcut_that_compiles_nothing_is_not_believed(repo, narrowed, shim):
     both = steady(repo)
-    shim("make", '[ -n "$KPATCH_LAB_FOLDERS" ] || exec "$real" "$@"')
+    shim("make", '[ -n "$KPATCH_LAB_DIRECTORIES" ] || exec "$real" "$@"')
 
     assert (says(both.patched), len(narrowed)) == ("42 steady", 1)
 
@@ -102,7 +102,7 @@ def test_an_error_is_still_the_patchs(repo):
 )
 def test_the_stand_in_leaves_out_only_the_descent_into_other_directories(words, runs):
     script = files("kpatch_lab.build") / "narrow-make.sh"
-    env = {**os.environ, "KPATCH_LAB_MAKE": "echo", "KPATCH_LAB_FOLDERS": ". kernel"}
+    env = {**os.environ, "KPATCH_LAB_MAKE": "echo", "KPATCH_LAB_DIRECTORIES": ". kernel"}
 
     assert (
         words in subprocess.check_output(["sh", script, *words.split()], env=env, text=True)
