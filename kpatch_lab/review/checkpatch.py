@@ -39,7 +39,6 @@ _TOTAL = re.compile(r"^(?:\S+ )?total: \d+ errors, \d+ warnings", re.M)
 
 def review(series: Submission) -> list[Finding]:
     with scratch_directory() as directory:
-        (directory / "scripts").mkdir()
         series.store.extract(series.base, [_SCRIPT, *_ITS_FILES], directory)
         if not (directory / _SCRIPT).exists():
             raise LabError(f"The base has no {_SCRIPT}.")

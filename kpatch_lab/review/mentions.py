@@ -103,7 +103,7 @@ def _uses(path: str, text: CText, wanted: re.Pattern[str]) -> Iterator[NameUse]:
     for found in wanted.finditer(bare):
         name, (start, end) = found[0], found.span()
         before = bare[max(start - 80, 0) : start]
-        line = range(text.line(start), text.line(start) + 1)
+        line = text.lines(start, end)
         if path.endswith(".S"):
             if _BRANCH.search(before):
                 yield NameUse(name, path, line, line, None)
@@ -126,7 +126,7 @@ def _uses(path: str, text: CText, wanted: re.Pattern[str]) -> Iterator[NameUse]:
             inside = bare[end : listed[1]]
             passes_on = macro and "..." in "".join(macro.parameters or ()) and own[-1]
             unknown = _OF_UNKNOWN_NUMBER.search(inside) or passes_on in WORD.findall(inside)
-            lines = range(line.start, text.line(listed[1] - 1) + 1)
+            lines = text.lines(start, listed[1])
             yield NameUse(name, path, lines, context, None if unknown else listed[0])
         elif _IN_A_TABLE.search(before) and bare[end : end + 80].lstrip()[:1] in (",", "}"):
             yield NameUse(name, path, line, context, None)

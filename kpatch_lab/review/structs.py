@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from kpatch_lab.core.text import counted
 from kpatch_lab.probe.layouts import DebugInfo, Member, StructLayout
 from kpatch_lab.review.signatures import is_kernel_source
 from kpatch_lab.review.submission import Submission
@@ -131,5 +132,4 @@ def _details(before: StructLayout, after: StructLayout, line_size: int) -> Itera
 
 
 def _size(member: Member) -> str:
-    count, unit = (member.bits, "bit") if member.bits else (member.size, "byte")
-    return f"{count} {unit}{'' if count == 1 else 's'}"
+    return counted(member.bits, "bit") if member.bits else counted(member.size, "byte")

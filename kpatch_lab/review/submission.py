@@ -23,7 +23,7 @@ class PatchStep:
 
     @property
     def paths(self) -> list[str]:
-        return [path for file in self.changes for path in (file.old_path, file.new_path) if path]
+        return [path for file in self.changes for path in file.paths]
 
 
 @dataclass(frozen=True)

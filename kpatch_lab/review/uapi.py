@@ -73,7 +73,7 @@ def _versions(series: Submission, path: str) -> list[str | None]:
     """A file's text in the series' parent and after each patch, under whichever name."""
     versions = [read_text(series.store, series.parent, path)]
     for step in series.steps:
-        own = [change for change in step.changes if path in (change.old_path, change.new_path)]
+        own = [change for change in step.changes if path in change.paths]
         path = (own[0].new_path if own else None) or path
         versions.append(read_text(series.store, step.after, path) if own else versions[-1])
     return versions

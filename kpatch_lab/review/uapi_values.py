@@ -133,7 +133,7 @@ def _numbering_of(at: int, new: Sequence[Constant], old: Sequence[Constant]) -> 
     length = max(map(shared, earlier + later), default=-1)
     fresh = (const for const in beside if const.name not in known and const is not added)
     if any(shared(const) > length for const in fresh):
-        return None  # const starts a numbering of its own
+        return None  # it starts a numbering of its own
     value, found = added.value, None
     alike = [const for const in old if value and const.value and const.value.is_comparable(value)]
     alike = list(filter(_has_a_meaning, alike))

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from kpatch_lab.source.store import GitStore, Source
 
@@ -24,6 +25,10 @@ class FileChange:
     old_path: str | None
     new_path: str | None
     hunks: tuple[Hunk, ...]
+
+    @property
+    def paths(self) -> list[str]:
+        return [path for path in (self.old_path, self.new_path) if path]
 
     def forward(self, line: int) -> range:
         """Where an old line is now: one line if it was kept, or else those that replaced it."""
@@ -87,27 +92,18 @@ def changed_lines(store: GitStore, parent: Source, after_each: Sequence[Source])
     """Patches are numbered from 1. What a later patch takes back counts as no change."""
     if not after_each:
         return ChangedLines()
-    trees = [parent, *after_each]
-    steps = [
-        (number, file_changes(store, trees[number - 1], trees[number]))
-        for number in range(1, len(trees))
-    ]
-    last_touch = {
-        path: number
-        for number, changes in steps
-        for change in changes
-        for path in (change.old_path, change.new_path)
-        if path
-    }
+    pairs = enumerate(pairwise([parent, *after_each]), 1)
+    steps = [(number, file_changes(store, before, after)) for number, (before, after) in pairs]
+    backwards = [(number, list(map(_reversed, step))) for number, step in reversed(steps)]
+    last_touch = {path: number for number, step in steps for file in step for path in file.paths}
     added: Blame = {}
     removed: Blame = {}
     files: dict[str, int] = {}
     for change in file_changes(store, parent, after_each[-1]):
-        files |= {path: last_touch[path] for path in (change.old_path, change.new_path) if path}
+        files |= {path: last_touch[path] for path in change.paths}
         new = [line for hunk in change.hunks for line in hunk.new]
         old = [line for hunk in change.hunks for line in hunk.old]
         if change.new_path and new:
-            backwards = [(number, list(map(_reversed, step))) for number, step in reversed(steps)]
             added[change.new_path] = _blame(change.new_path, new, backwards, files)
         if change.old_path and old:
             removed[change.old_path] = _blame(change.old_path, old, steps, files)

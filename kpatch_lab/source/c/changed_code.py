@@ -74,16 +74,11 @@ def _functions(path: str, change: FileChange, old: CFile, new: CFile) -> Iterato
     for function in new.functions:
         if (function.name, function.tokens) in known:
             continue
-        hunks = _within(change.hunks, function.body.lines)
+        body = function.body.lines
+        hunks = _within(change.hunks, body)
         own = _statement_lines(new, function)
         added = tuple(line for hunk in hunks for line in hunk.new if line in own)
-        cuts = tuple(
-            Cut(min(old_lines.intersection(hunk.old)), hunk.new.start)
-            for hunk in hunks
-            if own.isdisjoint(hunk.new)
-            and not old_lines.isdisjoint(hunk.old)
-            and hunk.new.start > function.body.lines.start
-        )
+        cuts = tuple(cut for cut in _cuts(hunks, old_lines, own) if cut.new > body.start)
         if cuts or (hunks and own):
             yield ChangedCode(
                 path, change.old_path, function.name, function.lines, added, cuts, function
@@ -92,6 +87,13 @@ def _functions(path: str, change: FileChange, old: CFile, new: CFile) -> Iterato
 
 def _within(hunks: Sequence[Hunk], lines: range) -> list[Hunk]:
     return [hunk for hunk in hunks if hunk.new.start < lines.stop and hunk.new.stop > lines.start]
+
+
+def _cuts(hunks: Sequence[Hunk], old: set[int], new: set[int]) -> Iterator[Cut]:
+    """`old` and `new` are the lines that hold a statement."""
+    for hunk in hunks:
+        if (gone := old.intersection(hunk.old)) and new.isdisjoint(hunk.new):
+            yield Cut(min(gone), hunk.new.start)
 
 
 def _statement_lines(text: CText, function: Function) -> set[int]:
@@ -113,7 +115,7 @@ def _macros(path: str, change: FileChange, old: CText, new: CText) -> Iterator[C
         is_constant = macro.parameters is None and ";" not in new.bare[macro.body : macro.end]
         if is_constant or tokens(new, macro) in known:
             continue
-        lines = range(new.line(macro.start), new.line(macro.end - 1) + 1)
+        lines = new.lines(macro.start, macro.end)
         if hunks := _within(change.hunks, lines):
             added = tuple(line for hunk in hunks for line in hunk.new if line in lines)
             cuts = tuple(Cut(hunk.old.start, hunk.new.start) for hunk in hunks if not hunk.new)
@@ -134,11 +136,7 @@ def _other_language(
     for (start, name), stop in zip(names.items(), [*list(names)[1:], len(rows) + 1], strict=True):
         hunks = _within(change.hunks, lines := range(start, stop))
         added = tuple(line for hunk in hunks for line in hunk.new if line in new and line in lines)
-        cuts = tuple(
-            Cut(min(old.intersection(hunk.old)), hunk.new.start)
-            for hunk in hunks
-            if new.isdisjoint(hunk.new) and not old.isdisjoint(hunk.old)
-        )
+        cuts = tuple(_cuts(hunks, old, new))
         if added or cuts:
             yield ChangedCode(path, change.old_path, name, lines, added, cuts)
 

@@ -16,7 +16,7 @@ _COMPARISON = re.compile(r"(?<![-<>])[<>]=?(?![<>=])")
 _MOVED = {"<": "<=", "<=": "<", ">": ">=", ">=": ">"}
 _LONGEST_QUOTE = 80
 
-LinesByFile = Mapping[str, Collection[int]]  # by file
+LinesByFile = Mapping[str, Collection[int]]
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,11 @@ def find_mutations(
         reached = passed.get(change.old_path or "", ())
         if change.new_path and change.new_path.endswith((".c", ".h")) and (ran or reached):
             before = _text(store, old, change.old_path) if change.old_path else ""
-            found += in_file(change, before, _text(store, new, change.new_path), ran, reached)
+            found += _in_file(change, before, _text(store, new, change.new_path), ran, reached)
     return found
 
 
-def in_file(
+def _in_file(
     change: FileChange, before: str, after: str, ran: Collection[int], reached: Collection[int]
 ) -> Iterator[Mutation]:
     assert change.new_path

@@ -89,8 +89,7 @@ def read_functions(text: CText) -> list[Function]:
             parser = _Parser(text, item.head_end, item.end)
             with suppress(RecursionError):  # no compiler would take it either
                 body = parser.body()
-                lines = range(text.line(start), text.line(item.end - 1) + 1)
-                functions.append(Function(name, lines, body, parser.tokens()))
+                functions.append(Function(name, text.lines(start, item.end), body, parser.tokens()))
     return functions
 
 
@@ -131,8 +130,7 @@ class _Parser:
         rest: list[Statement] = []
         while self._peek():  # both branches of an #if closed a brace
             rest += self._statement()
-        last = self._text.line(self._end - 1)
-        return Block(range(body.lines.start, last + 1), (*body.statements, *rest))
+        return Block(self._text.lines(self._start, self._end), (*body.statements, *rest))
 
     def tokens(self) -> tuple[str, ...]:
         edges = [self._start, *(edge for span in self._declarations for edge in span), self._end]
@@ -142,7 +140,8 @@ class _Parser:
     def _block(self, *first: Statement) -> Block:
         start = self._at
         statements = self._statement()
-        return Block(self._lines(max(start - 1, self._start)), (*first, *statements))
+        lines = self._text.lines(max(start - 1, self._start), self._at)
+        return Block(lines, (*first, *statements))
 
     def _statement(self) -> list[Statement]:
         """Braces without a head only group, so their statements are returned in their place."""
@@ -209,11 +208,8 @@ class _Parser:
 
     def _made(self, kind: Kind, start: int) -> Statement:
         text = self._code[start : self._at].rstrip()
-        lines = range(self._text.line(start), self._text.line(start + len(text) - 1) + 1)
-        return Statement(kind, lines, " ".join(text.split()), (start, start + len(text)))
-
-    def _lines(self, start: int) -> range:
-        return range(self._text.line(start), self._text.line(self._at - 1) + 1)
+        span = start, start + len(text)
+        return Statement(kind, self._text.lines(*span), " ".join(text.split()), span)
 
     def _peek(self) -> str:
         token = _TOKEN.match(self._code, self._at, self._end)

@@ -88,6 +88,10 @@ class CText:
     def line(self, offset: int) -> int:
         return bisect.bisect_left(self._line_ends, offset) + 1
 
+    def lines(self, start: int, end: int) -> range:
+        """Those that hold the text between two offsets."""
+        return range(self.line(start), self.line(end - 1) + 1)
+
     def row(self, line: int) -> str:
         """That line of `code`."""
         ends = self._line_ends

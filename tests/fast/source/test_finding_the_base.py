@@ -268,8 +268,8 @@ def test_a_ref_needs_a_tree(store):
         find_release(store, "origin/master")
 
 
-def contents(folder):
-    files = (path for path in folder.rglob("*") if path.is_file())
+def contents(directory):
+    files = (path for path in directory.rglob("*") if path.is_file())
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
 
 
