@@ -2,12 +2,12 @@
 # Runs a command in a clone of this repository, inside a Debian root that starts with nothing but
 # make. It shows that setup.sh names all that the project needs. Run it as root:
 #
-#	scripts/in_bare_debian.sh FOLDER make demo
+#	scripts/in_bare_debian.sh DIRECTORY make demo
 #
-# FOLDER is made on the first use, and is yours to delete.
+# DIRECTORY is made on the first use, and is yours to delete.
 set -eu
 if [ $# -lt 2 ]; then
-	echo "usage: $0 FOLDER COMMAND..." >&2
+	echo "usage: $0 DIRECTORY COMMAND..." >&2
 	exit 2
 fi
 root=$(realpath -m "$1")

@@ -40,7 +40,7 @@ _PARTIAL = f".{WORK_TREE_NAME}.partial"
 def own_series(name: str) -> Iterator[tuple[Series, Path]]:
     """The series in a directory that is writable, with other edits and exports held off."""
     series = read_series([name])
-    directory = series.folder
+    directory = series.directory
     in_a_wheel = SHIPPED_SERIES.parent.name == "_data"
     installed = in_a_wheel and directory == SHIPPED_SERIES / Path(name).name
     if directory is None or installed or patch_paths(series) is None:

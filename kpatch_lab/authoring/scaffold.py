@@ -57,20 +57,20 @@ def manifest_text(series: Series, directory: Path, *, copied: bool = False) -> s
     """series.toml for `series` in `directory`. If `copied`, its own files are there too."""
 
     def reference(path: Path) -> str:
-        if copied and series.folder and path.is_relative_to(series.folder):
-            return str(path.relative_to(series.folder))
+        if copied and series.directory and path.is_relative_to(series.directory):
+            return str(path.relative_to(series.directory))
         return os.path.relpath(path, directory)
 
     def required(part: Series) -> list[str]:
-        if part.folder is None:
+        if part.directory is None:
             files = (reference(Path(patch.origin).resolve()) for patch in part.patches)
             return list(dict.fromkeys(files))
-        is_shipped = part.folder.parent == SHIPPED_SERIES
-        if is_shipped and not (directory.parent / part.folder.name).exists():
-            return [part.folder.name]
+        is_shipped = part.directory.parent == SHIPPED_SERIES
+        if is_shipped and not (directory.parent / part.directory.name).exists():
+            return [part.directory.name]
         # A relative name is looked up beside the directory first, and may lead elsewhere there.
-        name = reference(part.folder)
-        return [str(part.folder) if (directory.parent / name / MANIFEST_NAME).exists() else name]
+        name = reference(part.directory)
+        return [str(part.directory) if (directory.parent / name / MANIFEST_NAME).exists() else name]
 
     return _render(
         "series.toml",
@@ -103,7 +103,7 @@ def _links(series: Series) -> tuple[str, ...]:
 
 
 def _fill(draft: Path, series: Series, directory: Path) -> None:
-    source = series.folder
+    source = series.directory
     copied = bool(source and (source / MANIFEST_NAME).exists() and patch_paths(series) is not None)
     if source and copied:
         _copy_directory(source, draft)

@@ -34,42 +34,42 @@ class _Stamp(Model):
     reads: Reads
 
 
-def set_aside(folder: Path) -> None:
+def set_aside(directory: Path) -> None:
     """Until an earlier result is known to stand, nobody must find it."""
-    forget_page(folder)
+    forget_page(directory)
     with suppress(FileNotFoundError):
-        (folder / _RESULT).replace(folder / _EARLIER)
+        (directory / _RESULT).replace(directory / _EARLIER)
 
 
 def judge_once(plan: RunPlan) -> tuple[Result, bool]:
     """The result in `plan.out`, and whether an earlier run had set it aside there."""
-    folder, key = plan.out, None
-    assert folder
+    directory, key = plan.out, None
+    assert directory
     # The run itself will meet any fault in the input, and say it.
     with suppress(KpatchLabError, OSError, ValidationError):
         key = _key(series_to_judge(plan), plan)
-        stamp = _Stamp.model_validate_json((folder / _STAMP).read_bytes())
-        is_same = (stamp.key, stamp.result_sha256) == (key, file_sha256(folder / _EARLIER))
+        stamp = _Stamp.model_validate_json((directory / _STAMP).read_bytes())
+        is_same = (stamp.key, stamp.result_sha256) == (key, file_sha256(directory / _EARLIER))
         if is_same and stamp.reads.still_hold():
-            result = read_result(folder / _EARLIER)
-            (folder / _EARLIER).replace(folder / _RESULT)
-            leave_page(result, folder)
+            result = read_result(directory / _EARLIER)
+            (directory / _EARLIER).replace(directory / _RESULT)
+            leave_page(result, directory)
             return result, True
     for name in (_STAMP, _EARLIER):
-        (folder / name).unlink(missing_ok=True)
+        (directory / name).unlink(missing_ok=True)
     capacity.build_lock.set(Cache.open().root / "locks" / "cores")
-    with recording([folder]) as journal:
+    with recording([directory]) as journal:
         finished = validate_anywhere(plan)
         reads = journal.read()
-    leave_page(finished.result, folder)
+    leave_page(finished.result, directory)
     for what in reads.untracked:
         events.note(f"A check {what}, so a rerun judges this series again.")
     with suppress(KpatchLabError, OSError), events.unheard():
         # Somebody may have edited a config, or moved the base, while it ran.
         is_settled = key and key == _key(finished.tested.series, plan)
         if key and is_settled and _is_final(finished.result):
-            stamp = _Stamp(key=key, result_sha256=file_sha256(folder / _RESULT), reads=reads)
-            write_atomically(folder / _STAMP, stamp.model_dump_json())
+            stamp = _Stamp(key=key, result_sha256=file_sha256(directory / _RESULT), reads=reads)
+            write_atomically(directory / _STAMP, stamp.model_dump_json())
     return finished.result, False
 
 

@@ -34,16 +34,16 @@ _MEMORY_OF_A_REMOTE_JOB = 512 << 20
 _INDEX = "index.html"
 
 
-def forget_index(folder: Path | None) -> None:
+def forget_index(directory: Path | None) -> None:
     """An earlier batch's verdicts must not stand if this one ends before it has an index."""
-    if folder and (folder / BATCH_MARKER).exists():
-        (folder / _INDEX).unlink(missing_ok=True)
+    if directory and (directory / BATCH_MARKER).exists():
+        (directory / _INDEX).unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
 class Batch:
     plan: RunPlan  # each of its names is a series
-    folder: Path
+    directory: Path
 
     @classmethod
     def of(cls, plan: RunPlan, source: str) -> "Batch":
@@ -52,29 +52,34 @@ class Batch:
             raise InputError("--each cannot read a series from standard input. Name its file.")
         names = tuple({_identity(name): name for name in plan.names}.values())
         key = digest(source or "\0".join(map(_identity, names)), str(plan.reviews))
-        folder = plan.out or Cache.open().use("runs", f"each-{key}")
+        directory = plan.out or Cache.open().use("runs", f"each-{key}")
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / BATCH_MARKER).touch()
+            directory.mkdir(parents=True, exist_ok=True)
+            (directory / BATCH_MARKER).touch()
         except OSError as error:
-            raise unwritable(folder, error) from error
-        return cls(replace(plan, names=names), folder.resolve())
+            raise unwritable(directory, error) from error
+        return cls(replace(plan, names=names), directory.resolve())
 
     @property
     def index_page(self) -> Path:
-        return self.folder / _INDEX
+        return self.directory / _INDEX
 
     def run(self, jobs: int | None) -> Iterator[IndexEntry]:
         """Each series' entry, in the order of the names."""
-        entries = [IndexEntry(without_login(name), _folder_name(name)) for name in self.plan.names]
+        entries = [
+            IndexEntry(without_login(name), _directory_name(name)) for name in self.plan.names
+        ]
         at_once, stop, told = self._jobs(jobs), threading.Event(), 0
-        with locked(self.folder / ".lock", str(self.folder)), ThreadPoolExecutor(at_once) as pool:
+        with (
+            locked(self.directory / ".lock", str(self.directory)),
+            ThreadPoolExecutor(at_once) as pool,
+        ):
             places: dict[Future[IndexEntry], int] = {}
             try:
                 for entry in entries:
-                    set_aside(self.folder / entry.folder)
+                    set_aside(self.directory / entry.directory)
                 self._write_index(entries)
-                events.note(f"{len(entries)} series, {at_once} at a time, in {self.folder}")
+                events.note(f"{len(entries)} series, {at_once} at a time, in {self.directory}")
                 for place, name in enumerate(self.plan.names):
                     places[pool.submit(self._judge, name, entries[place], stop)] = place
                 for future in as_completed(places):
@@ -109,30 +114,30 @@ class Batch:
         return jobs
 
     def _judge(self, name: str, entry: IndexEntry, stop: threading.Event) -> IndexEntry:
-        folder = self.folder / entry.folder
-        work = partial(judge_once, replace(self.plan, names=(name,), out=folder))
+        directory = self.directory / entry.directory
+        work = partial(judge_once, replace(self.plan, names=(name,), out=directory))
         try:
-            folder.mkdir(exist_ok=True)
-            result, is_earlier = call_in_subprocess(work, folder / "latest.log", stop.is_set)
+            directory.mkdir(exist_ok=True)
+            result, is_earlier = call_in_subprocess(work, directory / "latest.log", stop.is_set)
         except (InputError, LabError, OSError) as error:
             if stop.is_set():
                 return entry
-            result, is_earlier = self._without_verdict(entry.name, folder, error), False
+            result, is_earlier = self._without_verdict(entry.name, directory, error), False
         if not is_earlier:
             with suppress(OSError):
-                (folder / "latest.log").replace(folder / "progress.log")
-        (folder / "latest.log").unlink(missing_ok=True)
+                (directory / "latest.log").replace(directory / "progress.log")
+        (directory / "latest.log").unlink(missing_ok=True)
         return replace(entry, result=result, is_earlier=is_earlier)
 
-    def _without_verdict(self, name: str, folder: Path, error: Exception) -> Result:
+    def _without_verdict(self, name: str, directory: Path, error: Exception) -> Result:
         kind = FindingKind.INPUT if isinstance(error, InputError) else FindingKind.LAB
         result = make_result(
             replace(self.plan, names=(name,)), [inconclusive(kind, explained(error))]
         )
         with suppress(InputError, LabError, OSError):
-            forget_page(folder)
-            OutputDirectory(folder).write_result(result)
-            leave_page(result, folder)
+            forget_page(directory)
+            OutputDirectory(directory).write_result(result)
+            leave_page(result, directory)
         return result
 
     def _write_index(self, entries: Sequence[IndexEntry]) -> None:
@@ -150,7 +155,7 @@ def _is_a_file(name: str) -> bool:
         return False
 
 
-def _folder_name(name: str) -> str:
+def _directory_name(name: str) -> str:
     identity = _identity(name)
     last = "-".join(identity.rstrip("/").split("/")[-1 if _is_a_file(name) else -2 :])
     words = re.findall(r"[A-Za-z0-9_]+", last)

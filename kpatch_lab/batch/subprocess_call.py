@@ -25,9 +25,9 @@ _SECONDS_TO_STOP = 10
 
 def call_in_subprocess(work: Callable[[], T], log: Path, abandoned: Callable[[], bool]) -> T:
     """Its progress goes to `log`. The process ends with this thread, or once it is `abandoned`."""
-    with scratch_directory() as folder, log.open("wb") as progress:
-        (folder / _WORK).write_bytes(pickle.dumps(work))
-        with process.started([*_COMMAND, folder], stdout=progress) as child:
+    with scratch_directory() as directory, log.open("wb") as progress:
+        (directory / _WORK).write_bytes(pickle.dumps(work))
+        with process.started([*_COMMAND, directory], stdout=progress) as child:
             while not _ends_within(child, 0.2):
                 if abandoned():
                     child.send_signal(signal.SIGINT)
@@ -36,7 +36,7 @@ def call_in_subprocess(work: Callable[[], T], log: Path, abandoned: Callable[[],
         if child.returncode:
             how = f"status {child.returncode}" if child.returncode > 0 else ""
             raise LabError(f"Its process ended with {how or f'signal {-child.returncode}'}.")
-        answer = pickle.loads((folder / _ANSWER).read_bytes())
+        answer = pickle.loads((directory / _ANSWER).read_bytes())
     if isinstance(answer, KpatchLabError):
         raise answer
     return cast(T, answer)

@@ -41,54 +41,54 @@ class Prebuilt(Model):
 
 @dataclass(frozen=True)
 class Kernel:
-    folder: Path
+    directory: Path
     arch: Arch
 
     @property
     def key(self) -> str:
-        return self.folder.name
+        return self.directory.name
 
     @cached_property
     def prebuilt(self) -> Prebuilt | None:
-        return Prebuilt.read(self.folder)
+        return Prebuilt.read(self.directory)
 
     @property
     def vmlinux(self) -> Path:
         """A prebuilt kernel may lack it."""
-        return self.folder / "vmlinux"
+        return self.directory / "vmlinux"
 
     @property
     def image(self) -> Path:
-        given = self.folder / GIVEN_IMAGE
-        return given if given.exists() else self.folder / Path(self.arch.image).name
+        given = self.directory / GIVEN_IMAGE
+        return given if given.exists() else self.directory / Path(self.arch.image).name
 
     @property
     def config_file(self) -> Path:
-        return self.folder / "config"
+        return self.directory / "config"
 
     @property
     def build_log(self) -> Path:
-        return self.folder / "build.log"
+        return self.directory / "build.log"
 
     @property
     def headers(self) -> Path:
         """The tree's installed UAPI headers. Where it is empty, the compiler's own are used."""
-        return self.folder / "include"
+        return self.directory / "include"
 
     @property
     def guest_files(self) -> Path:
         """What this kernel adds to the guest's root: its modules, without debug info."""
-        return self.folder / "root"
+        return self.directory / "root"
 
     @cached_property
     def debug_modules(self) -> dict[str, Path]:
         """Modules with their debug info, by the name that the kernel gives them."""
-        found = (self.folder / "modules").rglob("*.ko")
+        found = (self.directory / "modules").rglob("*.ko")
         return {path.stem.replace("-", "_"): path for path in found}
 
     @cached_property
     def release(self) -> str:
-        return inside((self.folder / "release").read_text().strip())
+        return inside((self.directory / "release").read_text().strip())
 
     @cached_property
     def config(self) -> Config:
@@ -97,7 +97,7 @@ class Kernel:
 
     @cached_property
     def compiled_files(self) -> frozenset[str]:
-        return frozenset((self.folder / "compiled").read_text().splitlines())
+        return frozenset((self.directory / "compiled").read_text().splitlines())
 
 
 def save_kernel(workspace: Workspace, image: str, log: str, into: Path) -> None:

@@ -201,7 +201,7 @@ class Workspace:
                     env=env | self._narrowing | {"TMPDIR": str(self._tmp)},
                     sandbox=self._sandbox(env, writable) if self._sandboxed else None,
                     limits=limits,
-                    folders=[self._tmp, self.objects, *writable],
+                    directories=[self._tmp, self.objects, *writable],
                     on_line=on_line,
                     # A sandbox ends as a whole with the lab. Elsewhere, stragglers keep the lock.
                     pass_fds=[self._lock],

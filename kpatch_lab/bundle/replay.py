@@ -137,7 +137,7 @@ def _series(stored: StoredSeries, root: Path) -> Series:
     )
     own: dict[str, Any] = {
         "patches": patches,
-        "folder": root / stored.folder if stored.folder else None,
+        "directory": root / stored.folder if stored.folder else None,
         "checks": tuple(root / name for name in stored.checks),
     }
-    return Series(**dict(stored) | own)
+    return Series(**{name: value for name, value in stored if name != "folder"} | own)

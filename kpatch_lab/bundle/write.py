@@ -115,7 +115,7 @@ def write_bundle(path: Path, finished: FinishedRun) -> None:
 class _Packer:
     def __init__(self) -> None:
         self.files: dict[str, bytes] = {}
-        self._folders: dict[Path, str] = {}
+        self._directories: dict[Path, str] = {}
         self._taken: set[Path] = set()
 
     def stack(self, name: str, series: Series) -> list[StoredSeries]:
@@ -126,10 +126,10 @@ class _Packer:
         if not paths:
             return []
         top = root_of(paths)
-        folder = next((known for known in self._folders if top.is_relative_to(known)), top)
-        place = self._folders.setdefault(folder, "checks")
-        self._add(place, folder, files_of_checks(paths), named=paths)
-        return [str(Path(place, path.relative_to(folder))) for path in paths]
+        directory = next((known for known in self._directories if top.is_relative_to(known)), top)
+        place = self._directories.setdefault(directory, "checks")
+        self._add(place, directory, files_of_checks(paths), named=paths)
+        return [str(Path(place, path.relative_to(directory))) for path in paths]
 
     def file(self, name: str, path: Path) -> str:
         self._add(name, path.parent, with_what_they_name([path]), named=[path])
@@ -142,19 +142,21 @@ class _Packer:
             path = Path(os.path.normpath(read.name))
             if read.aspect is not Aspect.CONTENT or not path.is_file():
                 continue
-            for folder, place in self._folders.items():
-                parts = path.relative_to(folder).parts if path.is_relative_to(folder) else (".",)
+            for directory, place in self._directories.items():
+                parts = (
+                    path.relative_to(directory).parts if path.is_relative_to(directory) else (".",)
+                )
                 if not any(part.startswith((".", "__pycache__")) for part in parts):
-                    self._add(place, folder, [path])
+                    self._add(place, directory, [path])
             if read.by_check and not any(map(path.is_relative_to, labs_own)):
                 left_out.add(path)
         return sorted(left_out - self._taken)
 
     def _series(self, place: str, series: Series) -> StoredSeries:
         stored: dict[str, Any] = {name: getattr(series, name) for name in _COPIED}
-        if series.folder:
-            stored["folder"] = self._folders[series.folder] = f"{place}/files"
-            self._add(stored["folder"], series.folder, files_of_series(series.folder))
+        if series.directory:
+            stored["folder"] = self._directories[series.directory] = f"{place}/files"
+            self._add(stored["folder"], series.directory, files_of_series(series.directory))
             stored["checks"] = self.checks(series.checks)
         return StoredSeries(
             **stored,
@@ -171,11 +173,11 @@ class _Packer:
         return StoredPatch(diff=name, commit=patch.commit, **texts)
 
     def _add(
-        self, place: str, folder: Path, files: Iterable[Path], named: Sequence[Path] = ()
+        self, place: str, directory: Path, files: Iterable[Path], named: Sequence[Path] = ()
     ) -> None:
         for path in files:
             if path in named or path.stat().st_size <= _LARGEST:
-                self.files[f"{place}/{path.relative_to(folder)}"] = read_bytes(path)
+                self.files[f"{place}/{path.relative_to(directory)}"] = read_bytes(path)
                 self._taken.add(path)
             else:
                 events.note(f"{path} is over {_LARGEST >> 20} MiB, so a bundle leaves it out.")

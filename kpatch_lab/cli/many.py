@@ -72,7 +72,7 @@ def judge_many(command: str, given: dict[str, Any]) -> ExitStatus:
         text = index.line(entry).encode(errors="backslashreplace")
         click.echo(text, err=given["as_json"])
         if given["as_json"]:
-            place = {"input": entry.name, "folder": str(batch.folder / entry.folder)}
+            place = {"input": entry.name, "folder": str(batch.directory / entry.directory)}
             click.echo(json.dumps(entry.result.model_dump(mode="json", by_alias=True) | place))
     click.echo(plain(f"\n{index.tally(entries)}\n{batch.index_page}"), err=given["as_json"])
     return min(statuses - {ExitStatus.PASS}, default=ExitStatus.PASS)

@@ -29,7 +29,7 @@ def show(series: tuple[str, ...], as_json: bool, **selection: Any) -> None:
     from kpatch_lab.series.survey import survey
 
     found = survey(series, Selection(**selection))
-    if found.folder and (found.folder / WORK_TREE_NAME / ".git").exists():
+    if found.directory and (found.directory / WORK_TREE_NAME / ".git").exists():
         events.note("These are the patch files. `run` takes the series' work tree instead.")
     data = as_data(found)
     text = json.dumps(data, indent=2) if as_json else as_text(data)

@@ -52,12 +52,12 @@ def supervise(
     env: Mapping[str, str],
     sandbox: Sandbox | None,
     limits: Limits,
-    folders: Sequence[Path],
+    directories: Sequence[Path],
     on_line: Callable[[str], None] = lambda _: None,
     pass_fds: Sequence[int] = (),
 ) -> Done:
-    """`folders` are those that it writes to. No process is left in the sandbox afterwards."""
-    watch = _Watch(limits, folders)
+    """`directories` are those that it writes to. No process is left in the sandbox afterwards."""
+    watch = _Watch(limits, directories)
     with _started(argv, cwd, env, sandbox, limits, pass_fds) as child:
         log = _read_log(child, watch, limits, on_line)
     status = child.returncode

@@ -145,7 +145,7 @@ class Launcher:
                     if lost_races == MOST_LOST_RACES or not lost_boot_race(kernel, error.console):
                         raise
 
-        traced = [trace.model_dump_json(exclude={"folder"})] if trace else []
+        traced = [trace.model_dump_json(exclude={"directory"})] if trace else []
         setup = [*image.setup, *(word for step in guest_setup.before_saving for word in step.words)]
         setup += ["seen to wake"] * self.qemu.arch.qemu.loses_interrupts
         # Under KVM the guest has seen the host's CPU, and a cache may move to another host.
@@ -154,7 +154,7 @@ class Launcher:
         directory = self.cache.entry("snapshots", key, boot)
         if trace:
             for file in directory.glob("boot.*"):
-                shutil.copyfile(file, trace.folder / f"{key}{file.suffix}")
+                shutil.copyfile(file, trace.directory / f"{key}{file.suffix}")
         return Snapshot(kernel, command, directory, scale, trace, guest_setup)
 
     def unbooted(self, kernel: Kernel, settings: GuestSettings, cleanup: ExitStack) -> Guest:

@@ -22,14 +22,14 @@ VMLINUX: Section = ("", "")
 
 
 class Trace(Model):
-    """Guests log the blocks that start within `ranges`, each to a file in `folder`."""
+    """Guests log the blocks that start within `ranges`, each to a file in `directory`."""
 
-    folder: Path
+    directory: Path
     ranges: tuple[tuple[int, int], ...]  # start and size
     loader: Loader | None = None  # with it, they also log where modules are
 
     def new_file(self) -> Path:
-        return self.folder / f"{_GUEST}{secrets.token_hex(8)}.trace"
+        return self.directory / f"{_GUEST}{secrets.token_hex(8)}.trace"
 
     def arguments(self, file: Path) -> list[str]:
         ranges = ",".join(f"{start:#x}+{size:#x}" for start, size in self.ranges)
@@ -37,7 +37,7 @@ class Trace(Model):
 
     def translated(self, *, boots: bool = True) -> dict[Section, set[range]]:
         """Addresses in vmlinux, and offsets in the sections of modules."""
-        logs = sorted(self.folder.glob("*.trace"))
+        logs = sorted(self.directory.glob("*.trace"))
         of_boots = [log for log in logs if not log.name.startswith(_GUEST)]
         at_boot = [
             load.model_copy(update={"position": 0}) for log in of_boots for load in read_loads(log)

@@ -129,7 +129,7 @@ class CoverageTracer:
                 argument_registers=self._kernel.arch.qemu.argument_registers,
                 byte_order=byte_order(self._kernel.vmlinux),
             )
-        return Trace(folder=self._directory, ranges=tuple(ranges), loader=loader)
+        return Trace(directory=self._directory, ranges=tuple(ranges), loader=loader)
 
     def _saw_landmark(self) -> bool:
         assert self.trace

@@ -32,7 +32,7 @@ def check_target(
 ) -> Target:
     return Target(
         cache=built.host.launcher.cache.root,
-        kernel=built.kernel.folder,
+        kernel=built.kernel.directory,
         headers=headers,
         settings=built.host.settings,
         logs=logs,

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from kpatch_lab.prepare.plan import Plan
+from kpatch_lab.series.directory import WORK_TREE_NAME
 from kpatch_lab.series.model import Series
 from kpatch_lab.source.base import (
     Base,
@@ -18,7 +19,7 @@ from kpatch_lab.source.base import (
 from kpatch_lab.source.blobs import commit_with_preimages
 from kpatch_lab.source.store import GitStore
 from kpatch_lab.source.version import Version
-from kpatch_lab.source.worktree import FOLDER, WorkTree
+from kpatch_lab.source.worktree import WorkTree
 
 # Tried in this order for a series that names no base.
 KNOWN_BASES = ("6.12", "7.3")
@@ -57,8 +58,8 @@ def candidates(store: GitStore, series: Series, plan: Plan) -> Iterator[Candidat
 
 def _work_tree(series: Series) -> WorkTree | None:
     """The series' own work tree, once `with_work_tree` has taken it up."""
-    if series.folder and series.tree == series.folder / FOLDER:
-        return WorkTree.of(series.folder)
+    if series.directory and series.tree == series.directory / WORK_TREE_NAME:
+        return WorkTree.of(series.directory)
     return None
 
 

@@ -59,9 +59,9 @@ def _try(subject: str, probe: Callable[[], str], required: bool = True) -> Diagn
 
 
 def _links(compiler: list[str], header: str, flag: str, package: str) -> str:
-    with scratch_directory() as folder:
-        (folder / "probe.c").write_text(f"#include <{header}>\nint main(void) {{ return 0; }}\n")
-        if process.run([*compiler, "probe.c", flag], cwd=folder).returncode:
+    with scratch_directory() as directory:
+        (directory / "probe.c").write_text(f"#include <{header}>\nint main(void) {{ return 0; }}\n")
+        if process.run([*compiler, "probe.c", flag], cwd=directory).returncode:
             raise LabError(
                 f"{compiler[0]} cannot build with <{header}> and {flag}. "
                 f"On Debian or Ubuntu: sudo apt-get install {package}"

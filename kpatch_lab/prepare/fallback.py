@@ -78,8 +78,8 @@ def announce(kernels: Kernels) -> None:
 
 def _known_to_be_undefined(kernels: Kernels) -> list[str]:
     config = format_options(kernels.base_config)
-    folder = kernels.builder.find("undefined", kernels.trees.base, config)
-    return (folder / "symbols").read_text().split() if folder else []
+    directory = kernels.builder.find("undefined", kernels.trees.base, config)
+    return (directory / "symbols").read_text().split() if directory else []
 
 
 def _remember_undefined(kernels: Kernels, error: BaseDoesNotWork) -> list[str]:
@@ -87,8 +87,8 @@ def _remember_undefined(kernels: Kernels, error: BaseDoesNotWork) -> list[str]:
     log = error.__cause__.log if isinstance(error.__cause__, BuildFailed) else ""
     symbols = list(dict.fromkeys(_UNDEFINED.findall(log)))[:_MOST_SYMBOLS]
 
-    def fill(folder: Path) -> None:
-        (folder / "symbols").write_text("\n".join(symbols))
+    def fill(directory: Path) -> None:
+        (directory / "symbols").write_text("\n".join(symbols))
 
     if symbols:
         config = format_options(kernels.base_config)

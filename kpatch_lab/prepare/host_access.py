@@ -11,7 +11,7 @@ from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.guest.image.recipe import host_access, kernel_needs, reaches_host, read_recipe
 from kpatch_lab.guest.shares import parse_share, shares_of
 from kpatch_lab.prepare.plan import Plan
-from kpatch_lab.series.manifest import MANIFEST_NAME
+from kpatch_lab.series.directory import MANIFEST_NAME
 from kpatch_lab.series.model import Series
 
 
@@ -19,7 +19,7 @@ def guest_settings(series: Series, plan: Plan) -> GuestSettings:
     """The manifests' settings with the command line's on top, and each share's path absolute."""
     declared = GuestSettings()
     for part in series.stack:
-        declared = declared.overridden_by(_with_absolute_shares(part.guest, part.folder))
+        declared = declared.overridden_by(_with_absolute_shares(part.guest, part.directory))
     typed = _with_absolute_shares(plan.guest, Path.cwd())
     settings = declared.overridden_by(typed)
 

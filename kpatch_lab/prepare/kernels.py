@@ -187,12 +187,12 @@ class Kernels:
         if not text:
             events.note(f"{whole.path} is used as it is.")
             return
-        folder = self.trees.store.cache.entry(
+        directory = self.trees.store.cache.entry(
             "config-changes",
             digest(text),
             lambda into: (into / "changes.txt").write_text(text, encoding="utf-8"),
         )
-        lines = [f"What became of {whole.path} (all of it is in {folder / 'changes.txt'}):"]
+        lines = [f"What became of {whole.path} (all of it is in {directory / 'changes.txt'}):"]
         for kind, changes in groups.items():
             names = [change.name for change in changes[:_NAMED_IN_A_NOTE]]
             more = f" and {len(changes) - len(names)} more" if changes[len(names) :] else ""

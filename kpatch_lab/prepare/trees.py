@@ -131,7 +131,9 @@ def _apply(store: GitStore, base: Base, candidate: Candidate, series: Series, pl
                 store, parent, series.patches, merge=True, repository=repository
             )
     substitute = bool(series.trailers.base_commit) and not candidate.certain
-    shipped = all(part.folder and part.folder.parent == SHIPPED_SERIES for part in series.requires)
+    shipped = all(
+        part.directory and part.directory.parent == SHIPPED_SERIES for part in series.requires
+    )
     return Trees(
         store=store,
         found=base,
@@ -150,8 +152,8 @@ def _apply(store: GitStore, base: Base, candidate: Candidate, series: Series, pl
 def _identity(series: Series, plan: Plan) -> str:
     if not plan.trusts_series or any(part.fetched for part in series.stack):
         return ""
-    if series.folder:
-        return digest(str(series.folder.resolve()))
+    if series.directory:
+        return digest(str(series.directory.resolve()))
     origin = series.tree or (series.patches[0].origin if series.patches else "")
     return digest(str(origin.resolve() if isinstance(origin, Path) else origin), series.title)
 

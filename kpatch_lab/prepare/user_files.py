@@ -27,8 +27,8 @@ _MOST_FILES, _MOST_BYTES = 2000, 64 << 20
 
 def files_of_run(series: Series, plan: Plan, checks: Sequence[Path]) -> list[Path]:
     """All but the patches."""
-    folders = [part.folder for part in series.stack if part.folder]
-    found = {file for folder in folders for file in files_of_series(folder)}
+    directories = [part.directory for part in series.stack if part.directory]
+    found = {file for directory in directories for file in files_of_series(directory)}
     found.update(files_in_reach(checks) if checks else ())
     return sorted(found.union(config_files(series, plan)))
 
@@ -50,8 +50,12 @@ def files_of_checks(paths: Iterable[Path]) -> list[Path]:
     top = root_of(paths)
     found = {file for path in paths if path.is_dir() for file in files_below(path)}
     todo = [path for path in paths if not path.is_dir()]
-    above = {folder for path in paths for folder in path.parents if folder.is_relative_to(top)}
-    todo += [folder / "conftest.py" for folder in above if (folder / "conftest.py").is_file()]
+    above = {
+        directory for path in paths for directory in path.parents if directory.is_relative_to(top)
+    }
+    todo += [
+        directory / "conftest.py" for directory in above if (directory / "conftest.py").is_file()
+    ]
     return sorted(found | with_what_they_name(todo))
 
 
@@ -59,16 +63,16 @@ def files_in_reach(paths: Sequence[Path]) -> list[Path]:
     """Those too that the checks may read by a computed name. These are not for strangers."""
     found = set(files_of_checks(paths))
     whole = [path for path in paths if path.is_dir()]
-    for folder in {file.parent for file in found if file.suffix == ".py" and _may_roam(file)}:
-        if any(map(folder.is_relative_to, whole)):
+    for directory in {file.parent for file in found if file.suffix == ".py" and _may_roam(file)}:
+        if any(map(directory.is_relative_to, whole)):
             continue
         size = 0
-        for count, file in enumerate(files_below(folder), 1):
+        for count, file in enumerate(files_below(directory), 1):
             found.add(file)
             size += file.stat().st_size
             if count > _MOST_FILES or size > _MOST_BYTES:
                 raise InputError(
-                    f"The checks may read any file in {folder}, and it holds too much to take "
+                    f"The checks may read any file in {directory}, and it holds too much to take "
                     "along. Move them to a directory of their own."
                 )
     return sorted(found)
@@ -84,13 +88,13 @@ def with_what_they_name(files: Iterable[Path]) -> set[Path]:
     return found
 
 
-def files_of_series(folder: Path) -> list[Path]:
+def files_of_series(directory: Path) -> list[Path]:
     """Its checks, fixtures and mutants. Its patches travel in another form."""
-    return [path for path in files_below(folder) if path not in patch_files(folder)]
+    return [path for path in files_below(directory) if path not in patch_files(directory)]
 
 
-def files_below(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.iterdir()):
+def files_below(directory: Path) -> Iterator[Path]:
+    for path in sorted(directory.iterdir()):
         if path.name.startswith(".") or path.name in ("__pycache__", WORK_TREE_NAME):
             continue
         if path.is_file():

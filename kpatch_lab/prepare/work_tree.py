@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from kpatch_lab.core import events
 from kpatch_lab.core.errors import InputError
+from kpatch_lab.series.directory import WORK_TREE_NAME
 from kpatch_lab.series.gitrange import read_uncommitted
 from kpatch_lab.series.model import Patch, Series
-from kpatch_lab.source.worktree import FOLDER, WorkTree, declared_base, required_digest
+from kpatch_lab.source.worktree import WorkTree, declared_base, required_digest
 
 
 def with_work_tree(series: Series) -> Series:
@@ -41,7 +42,7 @@ def with_required_work_trees(series: Series) -> Series:
 
 def command(name: str, series: Series, *options: str) -> str:
     """A command on the series, to be quoted in a message."""
-    return f"`{shlex.join(['kpatch-lab', name, str(series.folder), *options])}`"
+    return f"`{shlex.join(['kpatch-lab', name, str(series.directory), *options])}`"
 
 
 def both_changed(tree: WorkTree, series: Series) -> InputError:
@@ -54,11 +55,13 @@ def both_changed(tree: WorkTree, series: Series) -> InputError:
 
 
 def _work_tree(series: Series) -> WorkTree | None:
-    if series.folder is None:
+    if series.directory is None:
         return None
-    tree = WorkTree.of(series.folder)
-    if tree is None and (series.folder / FOLDER / "Makefile").exists():
-        events.note(f"{series.folder / FOLDER} was not made by `edit`, so it is not used.")
+    tree = WorkTree.of(series.directory)
+    if tree is None and (series.directory / WORK_TREE_NAME / "Makefile").exists():
+        events.note(
+            f"{series.directory / WORK_TREE_NAME} was not made by `edit`, so it is not used."
+        )
     return tree
 
 

@@ -26,7 +26,7 @@ def save_dump(guest: Guest, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         guest.machine.dump(path)
-        origin = _Origin(kernel=guest.kernel.folder, arch=guest.arch)
+        origin = _Origin(kernel=guest.kernel.directory, arch=guest.arch)
         _origin_file(path).write_text(origin.model_dump_json() + "\n", encoding="utf-8")
     except BaseException:
         remove_dump(path)

@@ -39,8 +39,8 @@ _views: dict[Machine, _View] = {}
 def read_guest(guest: Guest, function: Callable[[drgn.Program, *Ts], T], *arguments: *Ts) -> T:
     """The guest is paused meanwhile. Raises LabError if drgn or `function` fails."""
     program.require_vmlinux(guest.kernel)
-    machine, reader = guest.machine, reader_of(guest.kernel.folder)
-    kernel = Kernel(guest.kernel.folder.absolute(), guest.kernel.arch)
+    machine, reader = guest.machine, reader_of(guest.kernel.directory)
+    kernel = Kernel(guest.kernel.directory.absolute(), guest.kernel.arch)
     with guest.paused(), ExitStack() as cleanup:
         memory = []
         with suppress(OSError):  # the host may forbid it, as Yama can

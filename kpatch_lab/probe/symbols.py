@@ -27,7 +27,7 @@ def locate_symbol(
     if module and module not in kernel.debug_modules:
         raise NoDebugInfo(f"there is no debug info for the module {module}")
     files = (kernel.debug_modules[module] if module else kernel.vmlinux), kernel.vmlinux
-    reader = reader_of(kernel.folder)
+    reader = reader_of(kernel.directory)
     try:
         return reader.call(_locate, *map(Path.absolute, files), name, offset, size)
     except ReadFailed as error:
@@ -38,7 +38,7 @@ def symbol_before(kernel: Kernel, module: str | None, name: str) -> tuple[str, i
     """The name and size of the function that ends where `name` starts, if that can be told."""
     if path := kernel.debug_modules.get(module) if module else kernel.vmlinux:
         with suppress(ReadFailed):
-            return reader_of(kernel.folder).call(_before, path.absolute(), name)
+            return reader_of(kernel.directory).call(_before, path.absolute(), name)
     return None
 
 

@@ -15,7 +15,7 @@ _PENDING, _INTERRUPTED = "pending", "interrupted"
 @dataclass(frozen=True)
 class IndexEntry:
     name: str
-    folder: str  # beside the page
+    directory: str  # beside the page
     result: Result | None = None  # None until it is judged
     is_earlier: bool = False  # an earlier run finished it
     is_interrupted: bool = False  # the batch ended without it

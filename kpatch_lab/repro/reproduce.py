@@ -93,7 +93,7 @@ class _Reproduction:
         )
         if not fix.patches:
             raise InputError("The --fix has no patches.")
-        if series.tree and not series.folder and not plan.base:  # a range of commits
+        if series.tree and not series.directory and not plan.base:  # a range of commits
             plan = replace(plan, tree=series.tree, base=series.base)
         parts = {part.patches: part for part in (*series.stack, *fix.requires) if part.patches}
         both = replace(fix, requires=tuple(parts.values()), arch=fix.arch or series.arch)

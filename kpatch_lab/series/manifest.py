@@ -7,7 +7,6 @@ from pydantic import BeforeValidator, Field, StrictInt, field_validator
 from kpatch_lab.core.data import Model
 from kpatch_lab.core.policy import Policy
 from kpatch_lab.core.settings import GuestSettings
-from kpatch_lab.series.directory import MANIFEST_NAME as MANIFEST_NAME
 
 FORMAT = 1
 

@@ -94,7 +94,7 @@ class Selection:
 class Series:
     title: str
     patches: tuple[Patch, ...] = ()
-    folder: Path | None = None
+    directory: Path | None = None
     base: str | None = None
     arch: tuple[str, ...] = ()
     config: tuple[str, ...] = ()  # CONFIG_X=y lines and absolute paths of fragments
@@ -123,5 +123,5 @@ class Series:
     @property
     def fixtures(self) -> tuple[Path, ...]:
         """The files of fixtures that this series and its prerequisites export."""
-        paths = (series.folder / "fixtures.py" for series in self.stack if series.folder)
+        paths = (series.directory / "fixtures.py" for series in self.stack if series.directory)
         return tuple(path for path in paths if path.is_file())

@@ -24,7 +24,7 @@ def resolve_prerequisites(
     """`series.requires`, then `given`, and among them whatever else the trailers ask for."""
     at_hand: dict[object, Series] = {}
     for part in (*series.requires, *(part for item in given for part in item.stack)):
-        at_hand.setdefault(part.folder or tuple(patch.diff for patch in part.patches), part)
+        at_hand.setdefault(part.directory or tuple(patch.diff for patch in part.patches), part)
     resolver = _Resolver(series, list(at_hand.values()), refresh)
     resolver.add_named_series()
     resolver.add_single_patches()

@@ -26,7 +26,7 @@ def read_fetched(fetched: Fetched, selection: Selection) -> Series:
 
 
 def read_mutants(series: Series) -> tuple[Mutant, ...]:
-    files = patch_files(series.folder / "mutants") if series.folder else []
+    files = patch_files(series.directory / "mutants") if series.directory else []
     mutants = []
     for path in files:
         patches = read_series([str(path)]).patches
@@ -41,7 +41,7 @@ def read_mutants(series: Series) -> tuple[Mutant, ...]:
 def _series(found: Survey, required_by: tuple[Path, ...]) -> Series:
     if found.commits:
         return found.commits
-    series = Series(title=found.title, folder=found.folder, fetched=found.fetched)
+    series = Series(title=found.title, directory=found.directory, fetched=found.fetched)
     if posting := found.posting:
         _refuse_unfit(posting)
         titled = found.manifest and found.manifest.title and not posting.cover
@@ -55,7 +55,7 @@ def _series(found: Survey, required_by: tuple[Path, ...]) -> Series:
             message_id=posting.head.id,
             trailers=posting.trailers,
         )
-    if directory := found.folder:
+    if directory := found.directory:
         series = replace(series, checks=tuple(check_files(directory)))
     if directory and (manifest := found.manifest):
         if directory in required_by:
@@ -108,5 +108,5 @@ def _required(
             raise InputError(f"{directory / MANIFEST_NAME}: requires: {not_found(name)}")
         required = _series(survey([str(path)], _LATEST), (*required_by, directory))
         for series in required.stack:
-            requires.setdefault(series.folder or series.patches, series)
+            requires.setdefault(series.directory or series.patches, series)
     return tuple(requires.values())

@@ -32,7 +32,7 @@ class Survey:
     posting: Posting | None = None  # the chosen one; none for a series that has no patch yet
     postings: Sequence[Posting] = ()  # as --pick numbers them
     thread: Thread = field(default_factory=lambda: Thread(()))
-    folder: Path | None = None
+    directory: Path | None = None
     manifest: "Manifest | None" = None
     commits: Series | None = None  # for a git range
     fetched: bool = False
@@ -41,7 +41,7 @@ class Survey:
     def title(self) -> str:
         if self.manifest and self.manifest.title:
             return self.manifest.title
-        return self.folder.name if self.folder else self.posting.title if self.posting else ""
+        return self.directory.name if self.directory else self.posting.title if self.posting else ""
 
 
 def shipped_names() -> list[str]:
@@ -176,7 +176,7 @@ def _survey_directory(path: Path, selection: Selection) -> Survey:
         _note_other_files(directory, files)
         has_patches = any(mail.has_diff or mail.subject.number != 0 for mail in inbox.mails)
         found = _survey_mails(inbox, selection) if has_patches or not manifest else Survey()
-    return replace(found, folder=directory, manifest=manifest)
+    return replace(found, directory=directory, manifest=manifest)
 
 
 def _survey_commits(series: Series, selection: Selection) -> Survey:

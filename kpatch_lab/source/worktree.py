@@ -17,7 +17,6 @@ from kpatch_lab.series.userrepo import UserRepository
 from kpatch_lab.source.base import Base, import_user_tree
 from kpatch_lab.source.store import GitStore
 
-FOLDER = WORK_TREE_NAME
 FORMAT = 1
 BRANCH, BASE_BRANCH = "series", "base"
 
@@ -68,7 +67,8 @@ class WorkTree:
     @classmethod
     def of(cls, directory: Path) -> "WorkTree | None":
         """The work tree that `edit` made in a series' directory."""
-        record = directory / FOLDER / _RECORD
+        tree = directory / WORK_TREE_NAME
+        record = tree / _RECORD
         if not record.exists():
             return None
         try:
@@ -76,12 +76,12 @@ class WorkTree:
             found = values["format"]
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(
-                f"{record} is damaged. The commits are not affected: move {directory / FOLDER} "
+                f"{record} is damaged. The commits are not affected: move {tree} "
                 "aside, run `kpatch-lab edit`, and `git fetch` them into the new tree."
             ) from error
         if found != FORMAT:
             raise InputError(f"{record} has format {found!r}, and this release reads {FORMAT}.")
-        return cls(directory / FOLDER, validated(WorkTreeState, values, record))
+        return cls(tree, validated(WorkTreeState, values, record))
 
     @property
     def repository(self) -> UserRepository:
@@ -157,16 +157,16 @@ def content_key(patch: Patch) -> str:
 
 def patch_paths(series: Series) -> list[Path] | None:
     """Each patch's file, if there is one for each, one for the cover letter, and no other."""
-    if series.folder is None or (series.folder / "series").is_file():  # quilt's
+    if series.directory is None or (series.directory / "series").is_file():  # quilt's
         return None
     paths = [
         patch.origin
         for patch in series.patches
         if isinstance(patch.origin, Path)
-        and patch.origin.parent == series.folder
+        and patch.origin.parent == series.directory
         and patch.origin.suffix in (".patch", ".diff")
     ]
-    others = len(patch_files(series.folder)) - len(paths)
+    others = len(patch_files(series.directory)) - len(paths)
     return paths if (len(set(paths)), others) == (len(series.patches), bool(series.cover)) else None
 
 

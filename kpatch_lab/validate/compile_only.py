@@ -45,8 +45,8 @@ def compile_only(kernels: Kernels, known: Coverage, each: bool, policy: Policy) 
         return
     walk = _Walk(kernels, paths, each)
     key = [__version__, trees.parent.commit, trees.patched.commit, str(each), *paths]
-    folder = builder.entry("objects", trees.patched, [*key, *walk.config_texts()], walk.run)
-    for finding, lasts in _FINDINGS.validate_json((folder / "findings.json").read_bytes()):
+    directory = builder.entry("objects", trees.patched, [*key, *walk.config_texts()], walk.run)
+    for finding, lasts in _FINDINGS.validate_json((directory / "findings.json").read_bytes()):
         yield from [finding] if lasts else under_policy([finding], policy)
 
     def marks(side: Kernel, source: Source, lines: Blame) -> Marks:
@@ -56,7 +56,7 @@ def compile_only(kernels: Kernels, known: Coverage, each: bool, policy: Policy) 
 
     # These hold only a config and a list of files, which is all that is asked of them.
     arch = builder.toolchain.arch
-    base, patched = (Kernel(_side(folder, side), arch) for side in ("base", "patched"))
+    base, patched = (Kernel(_side(directory, side), arch) for side in ("base", "patched"))
     added = marks(patched, trees.patched, changed.added)
     never_ran = {
         path: {
@@ -100,7 +100,7 @@ class _Walk:
     def config_texts(self) -> list[str]:
         return [format_options(config) for config in self._configs.values()]
 
-    def run(self, folder: Path) -> None:
+    def run(self, directory: Path) -> None:
         builder = self._kernels.builder
         with (
             events.stage("build", f"compile the touched objects alone ({self._kernels.arch})"),
@@ -112,9 +112,9 @@ class _Walk:
                 if self._each or self._errors(self._last).keys() - self._errors(0):
                     for number in sorted(self._configs.keys() - {0, self._last}):
                         self._compile(workspace, number)
-        (folder / "findings.json").write_bytes(_FINDINGS.dump_json(list(self._findings())))
+        (directory / "findings.json").write_bytes(_FINDINGS.dump_json(list(self._findings())))
         for side, number in (("base", 0), ("patched", self._last)):
-            into = _side(folder, side)
+            into = _side(directory, side)
             into.mkdir()
             (into / "config").write_text(format_options(self._configs[number]), encoding="utf-8")
             (into / "compiled").write_text("\n".join(self._compiled[number]))

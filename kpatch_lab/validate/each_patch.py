@@ -45,11 +45,11 @@ def build_each_patch(kernels: Kernels, policy: Policy, keep_each: bool) -> EachP
         *(format_options(config) for config in walk.configs if not isinstance(config, BuildFailed))
     )
 
-    def fill(folder: Path) -> None:
-        (folder / "findings.json").write_bytes(form.dump_json(walk.run()))
+    def fill(directory: Path) -> None:
+        (directory / "findings.json").write_bytes(form.dump_json(walk.run()))
 
-    folder = kernels.builder.entry("reviews", trees.patched, (*key, configs, _FORMAT), fill)
-    done = form.validate_json((folder / "findings.json").read_bytes())
+    directory = kernels.builder.entry("reviews", trees.patched, (*key, configs, _FORMAT), fill)
+    done = form.validate_json((directory / "findings.json").read_bytes())
     arch = kernels.arch
     for kind in (FindingKind.BUILD, *walk.wanted):
         events.reviewed(kind, arch, done.no_sparse if kind is FindingKind.SPARSE else "")

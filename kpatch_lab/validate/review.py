@@ -13,16 +13,16 @@ from kpatch_lab.probe.layouts import DebugInfo
 from kpatch_lab.review.checks import STATIC_CHECKS
 from kpatch_lab.review.structs import cache_line_size, struct_changes, touched_structs
 from kpatch_lab.review.submission import Submission
+from kpatch_lab.series.directory import WORK_TREE_NAME
 from kpatch_lab.series.model import Series
 from kpatch_lab.source.base import resolve_commit
-from kpatch_lab.source.worktree import FOLDER
 from kpatch_lab.verdict.findings import under_policy
 from kpatch_lab.verdict.result import Finding, StructChange
 
 
 def history_of(series: Series, plan: Plan) -> Path | None:
     """The user's repository. The work tree of `edit` starts at the base, so it is none."""
-    is_work_tree = series.folder and series.tree == series.folder / FOLDER
+    is_work_tree = series.directory and series.tree == series.directory / WORK_TREE_NAME
     return plan.tree or (None if is_work_tree else series.tree)
 
 

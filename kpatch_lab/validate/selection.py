@@ -38,7 +38,7 @@ def select_checks(
         raise InputError("--mutants was given, but there are no checks to catch them.")
     if plan.keyword is not None and (plan.mutants or not paths):
         raise InputError("-k selects among a series' checks, and does not go with --mutants.")
-    is_own = series.folder and any(path.is_relative_to(series.folder) for path in paths)
+    is_own = series.directory and any(path.is_relative_to(series.directory) for path in paths)
     changes = {"foreign": not (plan.trusts_series or is_own) or plan.script is not None}
     if other:
         # What a check proves, it proves against the base. Both revisions should pass it.

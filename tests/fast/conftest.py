@@ -35,8 +35,8 @@ def isolated(tmp_path, monkeypatch, closed_port):
         if name.startswith(_INHERITED) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     apt = tmp_path / "apt"
-    for folder in ("etc/apt/apt.conf.d", "etc/apt/preferences.d", "var/lib/apt/lists/partial"):
-        (apt / folder).mkdir(parents=True)
+    for directory in ("etc/apt/apt.conf.d", "etc/apt/preferences.d", "var/lib/apt/lists/partial"):
+        (apt / directory).mkdir(parents=True)
     (apt / "etc/apt/sources.list").touch()
     (apt / "status").touch()
     (apt / "config").write_text(f'Dir "{apt}/";\nDir::State::status "{apt}/status";\n')
@@ -96,13 +96,13 @@ def repo(tmp_path):
 @pytest.fixture
 def shim(tmp_path, monkeypatch):
     """Puts a shell script first on PATH. In it, $real is the program that it stands for."""
-    folder, path = tmp_path / "shims", os.environ["PATH"]
-    folder.mkdir()
-    monkeypatch.setenv("PATH", f"{folder}:{path}")
+    directory, path = tmp_path / "shims", os.environ["PATH"]
+    directory.mkdir()
+    monkeypatch.setenv("PATH", f"{directory}:{path}")
 
     def install(name, script):
         real = shutil.which(name, path=path)
-        (folder / name).write_text(f"#!/bin/sh\nreal='{real}'\n{script}\n")
-        (folder / name).chmod(0o755)
+        (directory / name).write_text(f"#!/bin/sh\nreal='{real}'\n{script}\n")
+        (directory / name).chmod(0o755)
 
     return install

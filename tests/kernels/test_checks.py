@@ -128,22 +128,22 @@ def test_pytest_dies_on_base(guest):
 
 @pytest.fixture
 def series(tmp_path):
-    folder = tmp_path / "series"
-    write_patch(folder / "1.patch", "answer", built_in(ANSWER))
+    directory = tmp_path / "series"
+    write_patch(directory / "1.patch", "answer", built_in(ANSWER))
     write_patch(
-        folder / "2.patch",
+        directory / "2.patch",
         "module",
         diff("kernel/lab-module.c", "", MODULE),
         appended("kernel/Makefile", "obj-$(CONFIG_LAB_MODULE) += lab-module.o\n"),
         appended("lib/Kconfig", '\nconfig LAB_MODULE\n\ttristate "A test"\n'),
     )
-    (folder / "series.toml").write_text('base = "6.12"\nconfig = ["CONFIG_LAB_MODULE=m"]\n')
-    (folder / "test_series.py").write_text(CHECKS)
-    (folder / "echo.c").write_text(
+    (directory / "series.toml").write_text('base = "6.12"\nconfig = ["CONFIG_LAB_MODULE=m"]\n')
+    (directory / "test_series.py").write_text(CHECKS)
+    (directory / "echo.c").write_text(
         "#include <stdio.h>\nint main(void) { int n; "
         'while (scanf("%d", &n) == 1) { printf("%d\\n", n + OFFSET); fflush(stdout); } }\n'
     )
-    return folder
+    return directory
 
 
 def test_fixtures_and_markers(tmp_path, series):

@@ -83,15 +83,15 @@ def test_what_the_lab_needs_is_put_back_and_listed(tmp_path, base):
     }
 
 
-def test_a_build_folder_with_only_a_vmlinux_boots(tmp_path, base):
+def test_a_build_directory_with_only_a_vmlinux_boots(tmp_path, base):
     (tmp_path / "out/arch").mkdir(parents=True)
     (tmp_path / "out/Makefile").touch()
     (tmp_path / "out/vmlinux").symlink_to(base.vmlinux)
     (tmp_path / "out/.config").symlink_to(base.config_file)
-    code = "print(guest.kernel.folder, prog['init_uts_ns'].name.release.string_().decode())"
+    code = "print(guest.kernel.directory, prog['init_uts_ns'].name.release.string_().decode())"
     done = lab("inspect", "--kernel", tmp_path / "out", "-e", code)
 
     assert done.returncode == 0, done.stderr
-    folder, release = done.stdout.rsplit(maxsplit=1)
-    shutil.rmtree(folder)
+    directory, release = done.stdout.rsplit(maxsplit=1)
+    shutil.rmtree(directory)
     assert release == base.release

@@ -65,7 +65,7 @@ def test_a_regression_and_lines_that_never_ran(tmp_path):
     assert (executed["if (jiffies == 7)"], executed['pr_info("never\\n");']) == (True, False)
 
 
-def test_a_makefile_cannot_write_outside_its_build_folder(tmp_path):
+def test_a_makefile_cannot_write_outside_its_build_directory(tmp_path):
     outside = tmp_path / "written"
     rule = (
         "$(obj)/ksysfs.o: $(obj)/lab-stamp\n"

@@ -124,13 +124,13 @@ def test_qemu_never_outlives_the_lab(tmp_path, command, signum):
 
 
 def test_awkward_paths(tmp_path):
-    folder = tmp_path / "a b,c" / ("x" * 110)
-    (folder / "cache").mkdir(parents=True)
+    directory = tmp_path / "a b,c" / ("x" * 110)
+    (directory / "cache").mkdir(parents=True)
     for kind in ("format", "git", "configs", "kernels"):
-        (folder / "cache" / kind).symlink_to(Cache.open().root / kind)
-    for scratch in (folder, folder.parent):
-        env = {**os.environ, "TMPDIR": str(scratch), "KPATCH_LAB_CACHE": str(folder / "cache")}
-        done = lab("inspect", "-e", "print(prog['init_task'].pid.value_())", env=env, cwd=folder)
+        (directory / "cache" / kind).symlink_to(Cache.open().root / kind)
+    for scratch in (directory, directory.parent):
+        env = {**os.environ, "TMPDIR": str(scratch), "KPATCH_LAB_CACHE": str(directory / "cache")}
+        done = lab("inspect", "-e", "print(prog['init_task'].pid.value_())", env=env, cwd=directory)
         assert done.stdout == "0\n", done.stderr
 
 

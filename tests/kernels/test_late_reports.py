@@ -142,15 +142,17 @@ MODULE_LICENSE("GPL");
 """
 
 
-def on_top_of(folder, code, old, new):
+def on_top_of(directory, code, old, new):
     """A series that replaces `old` in `code`, which a series beneath it adds."""
     name, code = "kernel/ksysfs.c", textwrap.dedent(code)
-    write_patch(folder / "beneath/1.patch", "beneath", appended(name, code))
-    (folder / "beneath/series.toml").write_text('base = "6.12"\n')
+    write_patch(directory / "beneath/1.patch", "beneath", appended(name, code))
+    (directory / "beneath/series.toml").write_text('base = "6.12"\n')
     before = base_file(name) + code
-    write_patch(folder / "series/1.patch", "change", diff(name, before, before.replace(old, new)))
-    (folder / "series/series.toml").write_text('requires = ["../beneath"]\n')
-    return folder / "series"
+    write_patch(
+        directory / "series/1.patch", "change", diff(name, before, before.replace(old, new))
+    )
+    (directory / "series/series.toml").write_text('requires = ["../beneath"]\n')
+    return directory / "series"
 
 
 def test_reports_that_come_after_a_check(tmp_path):

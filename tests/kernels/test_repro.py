@@ -35,8 +35,8 @@ def script(tmp_path):
     return tmp_path / "repro"
 
 
-def repro(folder, *args):
-    return run(folder, *args, "--base", "6.12", command="repro")
+def repro(directory, *args):
+    return run(directory, *args, "--base", "6.12", command="repro")
 
 
 def test_it_is_reproduced_explained_and_replayed(tmp_path, series, script):

@@ -14,8 +14,10 @@ TITLE = "BUG: kernel NULL pointer dereference in ticket_draw"
 COMMON = ("--base", "6.12", "--report", BUG / "report.txt", "--repeat", 40)
 
 
-def repro(folder, *args):
-    return run(folder, BUG / "repro.c", "--series", BUG / "series", *COMMON, *args, command="repro")
+def repro(directory, *args):
+    return run(
+        directory, BUG / "repro.c", "--series", BUG / "series", *COMMON, *args, command="repro"
+    )
 
 
 def test_it_is_reproduced_at_its_rate(tmp_path):

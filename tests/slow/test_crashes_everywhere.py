@@ -34,8 +34,8 @@ NULL = {
 }
 
 
-def chosen_for(folder, arch):
-    series = read_series([str(write_planted(folder, BASES[arch]))])
+def chosen_for(directory, arch):
+    series = read_series([str(write_planted(directory, BASES[arch]))])
     return choose_kernel(series, Plan(base=BASES[arch], arch=(arch,)))
 
 

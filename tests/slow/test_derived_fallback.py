@@ -6,11 +6,11 @@ CRC8 = "lib/crc8.c"
 CHANGE = [(CRC8, "while (nbytes-- > 0)", "while (nbytes--)")]
 
 
-def gate_above(folder, code, *patches):
+def gate_above(directory, code, *patches):
     """`code` is added to the file beneath the series, so that the base has it."""
-    whole = series_of_edits(folder, [(CRC8, None, code)], *patches)
-    parent = (whole / "1.patch").rename(folder / "beneath.patch")
-    return gate(folder, whole, "--requires", parent)
+    whole = series_of_edits(directory, [(CRC8, None, code)], *patches)
+    parent = (whole / "1.patch").rename(directory / "beneath.patch")
+    return gate(directory, whole, "--requires", parent)
 
 
 def test_a_config_that_does_not_link_is_extended(tmp_path):

@@ -27,7 +27,7 @@ def guest_says(script, *options, **kwargs):
 
 
 @pytest.fixture
-def folder(tmp_path):
+def directory(tmp_path):
     awkward = tmp_path / "a b,readonly=off 'é'"
     awkward.mkdir()
     (awkward / "given").write_text("from the host\n")
@@ -62,13 +62,13 @@ def test_installed_tools_run():
     assert int(counted.split(",")[0]) > 100
 
 
-def test_host_image_starts_here_and_never_changes_the_host(folder):
-    (folder / "doomed").touch()
+def test_host_image_starts_here_and_never_changes_the_host(directory):
+    (directory / "doomed").touch()
     script = """pwd; cat given; echo changed >given; rm doomed; echo new >new; cat given new"""
-    said = guest_says(script, "--image", "host", cwd=folder)
+    said = guest_says(script, "--image", "host", cwd=directory)
 
-    assert said == [str(folder), "from the host", "changed", "new"]
-    assert {path.name: path.read_text() for path in folder.iterdir()} == {
+    assert said == [str(directory), "from the host", "changed", "new"]
+    assert {path.name: path.read_text() for path in directory.iterdir()} == {
         "given": "from the host\n",
         "doomed": "",
     }
@@ -85,51 +85,53 @@ def test_host_image_has_the_guests_own_kernel_files():
 
 
 @pytest.mark.parametrize("image", ["busybox", "debian", "host"])
-def test_shares_and_network(tmp_path, folder, server, image):
-    (folder / "fixed").mkdir()
-    (tmp_path / "link").symlink_to(folder)
+def test_shares_and_network(tmp_path, directory, server, image):
+    (directory / "fixed").mkdir()
+    (tmp_path / "link").symlink_to(directory)
     script = f"""pwd; cat given; echo from the guest >made
         mount -o remount,rw "$PWD/fixed"; touch fixed/file || echo refused
         busybox nc 10.0.2.2 {server}; cat /etc/resolv.conf"""
     shares = ("--share", tmp_path / "link/fixed:ro", "--share", tmp_path / "link")
-    said = guest_says(script, "--image", image, *shares, "--net", cwd=folder)
+    said = guest_says(script, "--image", image, *shares, "--net", cwd=directory)
 
-    here = folder if image == "host" else tmp_path / "link"
+    here = directory if image == "host" else tmp_path / "link"
     assert said == [str(here), "from the host", "refused", "greetings", "nameserver 10.0.2.3"]
-    assert (folder / "made").read_text() == "from the guest\n"
-    assert not list((folder / "fixed").iterdir())
+    assert (directory / "made").read_text() == "from the guest\n"
+    assert not list((directory / "fixed").iterdir())
 
 
-def test_share_brings_nothing_else_and_outlasts_a_crash(tmp_path, folder):
+def test_share_brings_nothing_else_and_outlasts_a_crash(tmp_path, directory):
     script = "basename ../*; ls -A .. | wc -l; ls /sys/class/net; echo kept >log; "
     script += "echo c >/proc/sysrq-trigger"
     (tmp_path / "private").touch()
-    done = lab("exec", *BASE, "--timeout", "600", "--share", ".", "--", script, cwd=folder)
+    done = lab("exec", *BASE, "--timeout", "600", "--share", ".", "--", script, cwd=directory)
 
-    assert (done.returncode, done.stdout.splitlines()) == (125, [folder.name, "1", "lo"])
-    assert (folder / "log").read_text() == "kept\n"
+    assert (done.returncode, done.stdout.splitlines()) == (125, [directory.name, "1", "lo"])
+    assert (directory / "log").read_text() == "kept\n"
 
 
-def test_shell_and_inspect(folder):
+def test_shell_and_inspect(directory):
     options = (*BASE, "--image", "host", "--timeout", "600")
     code = "print(guest.run('cat given').stdout, find_task(1).fs.root.mnt.mnt_sb.s_id.string_())"
 
-    assert lab("shell", *options, input="cat given\n", cwd=folder).stdout == "from the host\n"
-    assert lab("inspect", *options, "-e", code, cwd=folder).stdout == "from the host\n b'overlay'\n"
+    assert lab("shell", *options, input="cat given\n", cwd=directory).stdout == "from the host\n"
+    assert (
+        lab("inspect", *options, "-e", code, cwd=directory).stdout == "from the host\n b'overlay'\n"
+    )
 
 
-def test_guests_of_one_snapshot_run_at_once_and_share_only_their_shares(folder):
+def test_guests_of_one_snapshot_run_at_once_and_share_only_their_shares(directory):
     chosen = choose_kernel(
-        Series("base"), Plan(base="6.12", guest=GuestSettings(image="host", share=folder))
+        Series("base"), Plan(base="6.12", guest=GuestSettings(image="host", share=directory))
     )
     snapshot = chosen.host.launcher.snapshot(chosen.kernel, chosen.host.settings)
     all_wrote = threading.Barrier(2, timeout=600)
 
     def use(name):
         with snapshot.restore(120) as guest:
-            guest.run(["touch", f"/etc/lab-{name}", folder / name], check=True)
+            guest.run(["touch", f"/etc/lab-{name}", directory / name], check=True)
             all_wrote.wait()
-            shared = guest.run(["ls", folder]).stdout.split()
+            shared = guest.run(["ls", directory]).stdout.split()
             return guest.run("ls /etc/lab-*").stdout.split(), shared
 
     with ThreadPoolExecutor() as pool:
@@ -138,8 +140,8 @@ def test_guests_of_one_snapshot_run_at_once_and_share_only_their_shares(folder):
         ]
 
 
-def test_crash_while_mounting_is_an_error_and_no_failure_of_the_check(folder):
-    chosen = choose_kernel(Series("base"), Plan(base="6.12", guest=GuestSettings(share=folder)))
+def test_crash_while_mounting_is_an_error_and_no_failure_of_the_check(directory):
+    chosen = choose_kernel(Series("base"), Plan(base="6.12", guest=GuestSettings(share=directory)))
     snapshot = chosen.host.launcher.snapshot(chosen.kernel, chosen.host.settings)
     crash = SetupStep("crash", ("sh", "-c", "echo c >/proc/sysrq-trigger"))
     doomed = replace(snapshot, guest_setup=replace(snapshot.guest_setup, after_restoring=(crash,)))

@@ -50,7 +50,7 @@ STEPS = {
 }
 
 
-def write_steps(folder):
+def write_steps(directory):
     files = {}
     for number, edits in enumerate([START, *STEPS.values()], 1):
         diffs = []
@@ -64,8 +64,8 @@ def write_steps(folder):
             assert old is None or before.count(old) == 1, name
             files[name] = before + new if old is None else before.replace(old, new)
             diffs.append(diff(name, before, files[name]))
-        write_patch(folder / f"{number}.patch", f"step {number}", *diffs)
-    return folder
+        write_patch(directory / f"{number}.patch", f"step {number}", *diffs)
+    return directory
 
 
 def code_and_data(objects):
@@ -82,7 +82,7 @@ def code_and_data(objects):
 
 
 def without_build_id(section):
-    """It is a hash of the debug info too, which names the folder of the build."""
+    """It is a hash of the debug info too, which names the directory of the build."""
     data = section.data()
     for note in section.iter_notes() if section["sh_type"] == "SHT_NOTE" else ():
         if (note["n_name"], note["n_type"]) == ("GNU", "NT_GNU_BUILD_ID"):

@@ -22,9 +22,9 @@ PIP = [sys.executable, "-m", "pip", "-q"]
 @pytest.fixture
 def place():
     """Where every user may read."""
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        os.chmod(folder, 0o755)
-        yield Path(folder)
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as directory:
+        os.chmod(directory, 0o755)
+        yield Path(directory)
 
 
 def wheel_of(source, into):
@@ -55,9 +55,9 @@ def test_an_ordinary_user_with_an_empty_home_runs_a_shipped_series(place, source
     subprocess.run([python, "-m", "venv", "--without-pip", place / "env"], check=True)
     install = ["--python", place / "env/bin/python", "install", "-c", ROOT / "constraints.txt"]
     subprocess.run([*PIP, *install, what], check=True)
-    home, folder = place / "home", place / "a b,c"
+    home, directory = place / "home", place / "a b,c"
     home.mkdir()
-    folder.mkdir()
+    directory.mkdir()
     if not os.environ.get("KPATCH_LAB_TEST_COLD"):
         # The cache's bases and kernels spare it a quarter of an hour.
         kernels = [
@@ -72,16 +72,16 @@ def test_an_ordinary_user_with_an_empty_home_runs_a_shipped_series(place, source
         shutil.copy(Cache.open().root / "format", home / ".cache/kpatch-lab")
     user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.getuid() == 0 else {}
     if user:
-        subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", home, folder], check=True)
+        subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", home, directory], check=True)
 
     done = subprocess.run(
         [place / "env/bin/kpatch-lab", "run", "fault-events", "--json", "--out", "out"],
         env={"HOME": str(home), "PATH": SYSTEM_PATH, "LANG": "C"},
-        cwd=folder,
+        cwd=directory,
         capture_output=True,
         text=True,
         **user,
     )
     assert done.returncode == 0, done.stderr
     assert "fixed" in [check["outcome"] for check in json.loads(done.stdout)["checks"]]
-    assert (folder / "out/result.json").stat().st_uid != 0
+    assert (directory / "out/result.json").stat().st_uid != 0

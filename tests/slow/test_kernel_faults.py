@@ -48,10 +48,10 @@ SHIMS = {
 
 
 class Run:
-    def __init__(self, host, folder, word):
-        self.host, self.pause = host, Pause(folder)
-        self.series, self.shims = folder / "series", folder / "shims"
-        self.out, self.command = host.disk / folder.name, COMMAND
+    def __init__(self, host, directory, word):
+        self.host, self.pause = host, Pause(directory)
+        self.series, self.shims = directory / "series", directory / "shims"
+        self.out, self.command = host.disk / directory.name, COMMAND
         # A shim pauses by files that the sandbox would hide.
         self.env = {"PATH": f"{self.shims}:{os.environ['PATH']}", "KPATCH_LAB_NO_SANDBOX": "1"}
         self.shims.mkdir()

@@ -18,18 +18,18 @@ ON_6_12 = [name for name in shipped_names() if read_series([name]).base == "6.12
 @pytest.fixture(scope="module")
 def fallback(tmp_path_factory):
     """The source that a host gets whose own apt sources have none."""
-    folder = tmp_path_factory.mktemp("fallback")
+    directory = tmp_path_factory.mktemp("fallback")
     mirror = apt._debian_mirror([])
     if mirror is None:
         pytest.skip("this host has no Debian mirror")
     package, absent = apt.Package("linux-source-6.12"), apt.PackageUnavailable("not asked")
-    apt._download_from_newer_suites(folder / "apt", mirror, package, folder, absent)
-    process.output(["dpkg-deb", "--extract", *folder.glob("*.deb"), folder / "deb"])
-    store = GitStore(Cache.open(folder / "cache"))
+    apt._download_from_newer_suites(directory / "apt", mirror, package, directory, absent)
+    process.output(["dpkg-deb", "--extract", *directory.glob("*.deb"), directory / "deb"])
+    store = GitStore(Cache.open(directory / "cache"))
     with events.stage("source", "import") as stage:
-        commit = import_tarball(store, folder / "deb/usr/src/linux-source-6.12.tar.xz", stage)
+        commit = import_tarball(store, directory / "deb/usr/src/linux-source-6.12.tar.xz", stage)
     yield store, store.source(commit)
-    shutil.rmtree(folder)
+    shutil.rmtree(directory)
 
 
 @pytest.mark.parametrize("name", ON_6_12)

@@ -40,12 +40,16 @@ class Archive:
 
 
 @contextmanager
-def running_archive(folder, *mails):
+def running_archive(directory, *mails):
     httpd = process.require("public-inbox-httpd", "public-inbox")
-    env = {"PATH": os.environ["PATH"], "HOME": str(folder), "PI_CONFIG": str(folder / "config")}
-    with socket.create_server(("127.0.0.1", 0)) as listener, (folder / "log").open("wb") as log:
+    env = {
+        "PATH": os.environ["PATH"],
+        "HOME": str(directory),
+        "PI_CONFIG": str(directory / "config"),
+    }
+    with socket.create_server(("127.0.0.1", 0)) as listener, (directory / "log").open("wb") as log:
         archive = Archive(f"http://127.0.0.1:{listener.getsockname()[1]}", env)
-        init = ["public-inbox-init", "-V2", "-j1", "all", folder / "all", archive.url, _LIST]
+        init = ["public-inbox-init", "-V2", "-j1", "all", directory / "all", archive.url, _LIST]
         process.output(init, env=env)
         archive.deliver(*mails)
         argv = [sys.executable, "-c", _LISTEN, httpd, "-W0"]

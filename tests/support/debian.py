@@ -42,7 +42,7 @@ def fetch_packages():
         get(debug.removesuffix("-dbg"))
 
     try:
-        folder = cache.entry("packages", _NEWEST, download)
+        directory = cache.entry("packages", _NEWEST, download)
     except apt.PackageUnavailable as error:
         system = platform.freedesktop_os_release()
         if system["ID"] == "debian":
@@ -52,6 +52,6 @@ def fetch_packages():
             f"{system['NAME']} {error}. `make test-kernels` builds a kernel instead."
         )
     make_image(cache, find_toolchain(load_arch("x86_64")), "busybox")  # while apt is in reach
-    (debug,) = folder.glob("*-dbg_*.deb")
-    (image,) = set(folder.glob("*.deb")) - {debug}
+    (debug,) = directory.glob("*-dbg_*.deb")
+    (image,) = set(directory.glob("*.deb")) - {debug}
     return Packages(cache, image, debug)

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 FAULTS = ("SIGKILL", "Ctrl-C", "full disk")
-# The lower folder shows through, and whatever is written to it lands on the small disk.
+# The lower directory shows through, and whatever is written to it lands on the small disk.
 _MOUNT = """mount -t tmpfs -o size=4g small "$1" && cd "$1" && mkdir tmp upper work &&
 { [ -z "$2" ] || mount -t overlay \
 -o "userxattr,lowerdir=$2,upperdir=upper,workdir=work" small "$2"; } &&
@@ -31,18 +31,18 @@ def wait_for(condition, what, seconds=300):
 def processes_with(variable):
     """The command lines, by process id, of all whose environment has a line that starts so."""
     found = {}
-    for folder in Path("/proc").glob("[0-9]*"):
+    for directory in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            if os.fsencode(f"\0{variable}") in b"\0" + (folder / "environ").read_bytes():
-                found[int(folder.name)] = (folder / "cmdline").read_bytes().decode()
+            if os.fsencode(f"\0{variable}") in b"\0" + (directory / "environ").read_bytes():
+                found[int(directory.name)] = (directory / "cmdline").read_bytes().decode()
     return found
 
 
 class Pause:
     """A place at which the command waits, while `armed` exists."""
 
-    def __init__(self, folder):
-        self.armed, self.reached = folder / "armed", folder / "reached"
+    def __init__(self, directory):
+        self.armed, self.reached = directory / "armed", directory / "reached"
         armed, reached = (shlex.quote(str(path)) for path in (self.armed, self.reached))
         self.shell = f"if [ -e {armed} ]; then : >{reached}; fi; "
         self.shell += f"while [ -e {armed} ]; do sleep 0.02; done"
@@ -140,5 +140,5 @@ def small_host(overlaid=""):
             yield Host(Path(disk), holder)
 
 
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+def contents(directory):
+    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}

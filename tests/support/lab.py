@@ -35,18 +35,18 @@ def lab(*args, **kwargs):
     return done
 
 
-def run(folder, *args, checks=None, command="run"):
+def run(directory, *args, checks=None, command="run"):
     """The exit status and result of `run`, with `checks` as the text of a check file."""
     if checks:
-        (folder / "test_x.py").write_text("import pytest\n" + textwrap.dedent(checks))
-        args = (*args, "--checks", folder / "test_x.py")
-    done = lab(command, *args, "--json", "--out", folder / "out")
+        (directory / "test_x.py").write_text("import pytest\n" + textwrap.dedent(checks))
+        args = (*args, "--checks", directory / "test_x.py")
+    done = lab(command, *args, "--json", "--out", directory / "out")
     assert done.stdout, done.stderr
     return done.returncode, json.loads(done.stdout)
 
 
-def gate(folder, *args, checks=None):
-    return run(folder, *args, "--base", "6.12", checks=checks, command="gate")
+def gate(directory, *args, checks=None):
+    return run(directory, *args, "--base", "6.12", checks=checks, command="gate")
 
 
 def charges(result, *kinds):
@@ -61,7 +61,7 @@ def messages(result, kind):
     return [finding["message"] for finding in result["findings"] if finding["kind"] == kind]
 
 
-def series_of_edits(folder, *patches):
+def series_of_edits(directory, *patches):
     """A patch file for each list of (file, old text, new text). No old text means to append."""
     files = {}
     for number, edits in enumerate(patches, 1):
@@ -71,8 +71,8 @@ def series_of_edits(folder, *patches):
             assert old is None or files[name].count(old) == 1
             files[name] = files[name] + new if old is None else files[name].replace(old, new)
         diffs = [diff(name, text, files[name]) for name, text in before.items()]
-        write_patch(folder / "series" / f"{number}.patch", f"step {number}", *diffs)
-    return folder / "series"
+        write_patch(directory / "series" / f"{number}.patch", f"step {number}", *diffs)
+    return directory / "series"
 
 
 def by_name(result):

@@ -276,9 +276,9 @@ MODULE_LICENSE("GPL");
 BUGS = re.findall(r"lab_(\w+),", re.search(r"lab_bugs\[\]\)\(void\) = \{(.*?)\}", CODE, re.S)[1])
 
 
-def write_planted(folder, base="6.12"):
+def write_planted(directory, base="6.12"):
     return write_patch(
-        folder / "planted.patch",
+        directory / "planted.patch",
         "plant bugs",
         built_in(CODE, base),
         diff("kernel/lab-module.c", "", MODULE),
@@ -297,7 +297,7 @@ def line_of(label, base="6.12"):
     return base_file(FILE, base).count("\n") + _INCLUDES + own
 
 
-def patched_sides(folder, bugs, *options, base="6.12", timeout=2):
+def patched_sides(directory, bugs, *options, base="6.12", timeout=2):
     """`run` with a check for each bug: the result, and each bug's patched side."""
     checks = f"""
     COMMANDS = { {bug: trigger(bug) for bug in bugs} }
@@ -308,17 +308,17 @@ def patched_sides(folder, bugs, *options, base="6.12", timeout=2):
         guest.run(COMMANDS[bug], timeout={timeout} if bug in HANGS else None)
     """
     status, result = run(
-        folder, write_planted(folder, base), "--base", base, *options, checks=checks
+        directory, write_planted(directory, base), "--base", base, *options, checks=checks
     )
     assert status == 1, result["cause"]
     return result, {bug: by_name(result)[f"test_bug[{bug}]"]["patched"] for bug in bugs}
 
 
-def hide_vmlinux(guest, folder):
+def hide_vmlinux(guest, directory):
     """From now on, the guest's kernel is like one that came without debug info."""
     ignore = shutil.ignore_patterns("vmlinux", "include")
-    copy = shutil.copytree(guest.kernel.folder, folder / "kernel", ignore=ignore)
-    guest.kernel = replace(guest.kernel, folder=copy)
+    copy = shutil.copytree(guest.kernel.directory, directory / "kernel", ignore=ignore)
+    guest.kernel = replace(guest.kernel, directory=copy)
 
 
 def own_lines(frames):

@@ -28,7 +28,7 @@ def publish(store, repo):
 
 
 def series_of(repo, *options, name="s", count=2):
-    """A folder of patches that git wrote, each of which adds a file."""
+    """A directory of patches that git wrote, each of which adds a file."""
     start = repo.git("rev-parse", "HEAD")
     for number in range(1, count + 1):
         repo.commit(f"Add {name}{number}\n\nWhy.", {f"{name}{number}.c": f"int x{number};\n"})
@@ -51,9 +51,9 @@ def tree_id(repo, commit="HEAD"):
     return repo.git("rev-parse", f"{commit}^{{tree}}")
 
 
-def patches_in(folder="s"):
-    return {path.name: path.read_bytes() for path in sorted(Path(folder).glob("*.patch"))}
+def patches_in(directory="s"):
+    return {path.name: path.read_bytes() for path in sorted(Path(directory).glob("*.patch"))}
 
 
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+def contents(directory):
+    return {path: path.read_bytes() for path in Path(directory).rglob("*") if path.is_file()}

@@ -57,6 +57,6 @@ def append(repo, name, text, subject="Add"):
 
 
 def with_script(repo, script):
-    """The series' Kbuild runs `script` in the object folder, and its output goes to the log."""
+    """The series' Kbuild runs `script` in the object directory, and its output goes to the log."""
     kbuild = (repo.path / "Kbuild").read_text() + "$(info $(shell sh ../script 2>&1))\n"
     repo.commit("Run a script", {"Kbuild": kbuild, "script": script})

@@ -139,7 +139,7 @@ class _Mirror:
     def _series(self, series: Series) -> Series:
         return replace(
             series,
-            folder=series.folder and self._at(series.folder),
+            directory=series.directory and self._at(series.directory),
             config=self._config(series.config),
             requires=tuple(map(self._series, series.requires)),
             tree=None,

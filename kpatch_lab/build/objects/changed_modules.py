@@ -23,7 +23,7 @@ def changed_modules(kernel: Kernel, changed: Mapping[str, Collection[str]]) -> s
     inlined = {name.encode() for path in headers for name in changed[path]}
     found = set()
     for name, file in kernel.debug_modules.items():
-        directory = str(file.parent.relative_to(kernel.folder / "modules"))
+        directory = str(file.parent.relative_to(kernel.directory / "modules"))
         beside = (path for path in headers if f"{path}/".startswith(f"{directory}/"))
         wanted = sources | inlined | {os.fsencode(os.path.basename(path)) for path in beside}
         if not wanted.isdisjoint(_debug_names(file)):

@@ -152,7 +152,7 @@ def _install_modules(kernel: Kernel, modules: list[Module], parts: Parts) -> Non
         elif module.release:
             strip_module(objcopy, module.path, target)
     for module in debug.values():
-        _take(module.path, kernel.folder / "modules" / module.path.name, parts)
+        _take(module.path, kernel.directory / "modules" / module.path.name, parts)
     if parts.built_in_list:
         _take(parts.built_in_list, top / BUILT_IN_LIST, parts)
 

@@ -85,7 +85,7 @@ def _run_compiler(
             env=tool_environment(),
             sandbox=sandbox if is_confining() else None,
             limits=Limits.read(),
-            folders=[scratch],
+            directories=[scratch],
         )
         is_plain = output.is_file() and not output.is_symlink()
         return done, output.read_bytes() if is_plain else b""

@@ -82,11 +82,11 @@ def test_a_range_keeps_its_base_and_a_bare_diff_gets_an_author(repo):
 def test_a_shipped_series_is_copied_whole(name):
     lab("new", "s", "--from", name)
     shipped, copy = read_series([name]), read_series(["s"])
-    assert patches_in() == patches_in(shipped.folder)
+    assert patches_in() == patches_in(shipped.directory)
     assert [path.name for path in copy.checks] == [path.name for path in shipped.checks]
-    assert replace(copy, folder=shipped.folder, patches=shipped.patches, checks=shipped.checks) == (
-        shipped
-    )
+    assert replace(
+        copy, directory=shipped.directory, patches=shipped.patches, checks=shipped.checks
+    ) == (shipped)
 
 
 @pytest.mark.parametrize("prefix", ["[RFC PATCH net v2]", "[devel] [RFC][PATCH net RESEND v2]"])
@@ -113,4 +113,4 @@ def test_a_copy_keeps_every_setting():
     write("old/series.toml", settings + '\n[policy.accept]\n"drivers/*.c" = "needs a \\"card\\""\n')
     lab("new", "s", "--from", "old")
     old = read_series(["old"])
-    assert replace(read_series(["s"]), folder=old.folder, checks=()) == old
+    assert replace(read_series(["s"]), directory=old.directory, checks=()) == old

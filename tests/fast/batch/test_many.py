@@ -69,7 +69,7 @@ def test_an_earlier_index_never_stands_for_a_batch_that_could_not_start(on_toy, 
     assert Path("site/index.html").read_text() == "mine"
 
 
-def test_a_folder_of_mails_with_something_else_in_it_is_refused(on_toy):
+def test_a_directory_of_mails_with_something_else_in_it_is_refused(on_toy):
     write("in/good.mbox", mail("[PATCH] Fix"))
     write("in/other.mbox", "<html>Not found</html>")
     done, (result,) = each("--each", "in", *on_toy)

@@ -193,7 +193,7 @@ def test_a_cache_path_may_hold_a_space_and_a_comma(repo, tmp_path, monkeypatch):
     aside = GitStore(Cache.open()).cache.workspaces
     try:
         kernel = kernels(repo).base
-        assert (says(kernel), kernel.folder.parent) == ("42 slow", root / "kernels")
+        assert (says(kernel), kernel.directory.parent) == ("42 slow", root / "kernels")
     finally:
         shutil.rmtree(aside, ignore_errors=True)
         with suppress(OSError):  # the user's own builds may be in it

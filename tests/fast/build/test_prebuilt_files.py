@@ -65,7 +65,7 @@ def test_a_build_directory_is_only_read():
 
 def test_a_rebuild_is_noticed():
     first = opened(build_directory(1))
-    assert opened("out").folder == first.folder
+    assert opened("out").directory == first.directory
     second = opened(build_directory(2))
     assert second.vmlinux.read_bytes() == Path("out/vmlinux").read_bytes()
     assert second.vmlinux.read_bytes() != first.vmlinux.read_bytes()

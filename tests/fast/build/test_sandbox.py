@@ -43,7 +43,7 @@ def test_it_alters_nothing_that_is_shared(repo, tmp_path):
     base = kernels(repo, sandboxed=True).base
     cache = Cache.open().root
     (tree,) = cache.glob("workspaces/*/linux")
-    shared = (base.folder, tree / ".build", cache / "ccache")
+    shared = (base.directory, tree / ".build", cache / "ccache")
     before = [content_of(directory) for directory in shared]
     targets = [base.vmlinux, tree / "kernel/main.c", cache / "ccache/x", tmp_path / "outside"]
     script = "".join(f"echo spoilt >{target}\n" for target in targets)

@@ -13,8 +13,8 @@ from tests.support.inputs import mail, write
 
 @pytest.fixture
 def without_qemu(tmp_path, monkeypatch):
-    folders = reversed([Path(folder) for folder in os.get_exec_path()])
-    programs = {path.name: path for folder in folders for path in folder.glob("*")}
+    directories = reversed([Path(directory) for directory in os.get_exec_path()])
+    programs = {path.name: path for directory in directories for path in directory.glob("*")}
     (tmp_path / "bin").mkdir()
     for name, path in programs.items():
         if not name.startswith("qemu"):

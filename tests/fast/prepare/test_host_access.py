@@ -62,7 +62,7 @@ def test_only_the_command_line_opens_the_host_to_a_stranger(line, how):
 
 
 @pytest.mark.parametrize("line", OPENINGS)
-def test_a_local_folder_may_open_the_host_although_it_is_built_in_the_sandbox(line):
+def test_a_local_directory_may_open_the_host_although_it_is_built_in_the_sandbox(line):
     series = series_with(line)
     assert wants_sandbox(Plan(), [series])
     assert guest_settings(series, Plan()) != GuestSettings()
@@ -132,7 +132,7 @@ def test_kernel_of_unknown_config_is_tried(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "folder", "writable"),
+    ("text", "directory", "writable"),
     [
         ("a b,c", "a b,c", True),
         ("a b,c/:ro", "a b,c", False),
@@ -142,11 +142,11 @@ def test_kernel_of_unknown_config_is_tried(tmp_path):
         ("home/..", "", True),
     ],
 )
-def test_share_syntax(tmp_path, text, folder, writable):
-    (tmp_path / folder).mkdir(exist_ok=True)
+def test_share_syntax(tmp_path, text, directory, writable):
+    (tmp_path / directory).mkdir(exist_ok=True)
     share = parse_share(text, tmp_path)
 
-    assert share == Share(tmp_path / folder, writable) == parse_share(str(share))
+    assert share == Share(tmp_path / directory, writable) == parse_share(str(share))
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def in_reach(text):
         "from helpers.more import thing",
     ],
 )
-def test_a_check_that_may_compute_a_name_reaches_its_folder(text):
+def test_a_check_that_may_compute_a_name_reaches_its_directory(text):
     assert in_reach(text) == ["data/one.txt", "helpers/more.py", "load.c", "test_a.py"]
 
 
@@ -35,7 +35,7 @@ def test_one_that_spells_its_names_out_reaches_only_those():
     assert in_reach('guest.workload("load.c", ["-O0"])') == ["load.c", "test_a.py"]
 
 
-def test_a_large_folder_is_refused(monkeypatch):
+def test_a_large_directory_is_refused(monkeypatch):
     monkeypatch.setattr(user_files, "_MOST_FILES", 3)
     with pytest.raises(InputError, match="a directory of their own"):
         in_reach("open(name)")

@@ -37,7 +37,7 @@ def test_a_directory_of_mails_gives_patches_but_no_checks(pattern):
         save(item, pattern.format(number))
     write("box/test_saved_attachment.py", "")
     series = read_series(["box"])
-    assert (names(series), series.checks, series.folder) == (["a1", "a2"], (), None)
+    assert (names(series), series.checks, series.directory) == (["a1", "a2"], (), None)
 
 
 def test_loose_files_keep_the_order_of_the_arguments():

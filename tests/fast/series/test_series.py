@@ -167,7 +167,7 @@ def test_checks_are_found_where_pytest_would_find_them():
     for name in (*found, "helper.py", ".git/test_x.py", "env/test_x.py", "env/pyvenv.cfg"):
         write(f"s/{name}", "")
     series = read_series([directory("s")])
-    assert [str(path.relative_to(series.folder)) for path in series.checks] == found
+    assert [str(path.relative_to(series.directory)) for path in series.checks] == found
 
 
 @pytest.mark.parametrize("ending", ["diff --git a/b.c", "@@ -17,"])

@@ -117,7 +117,7 @@ def test_a_line_counts_if_it_ran_on_any_architecture():
 def test_qemus_log_is_read_with_and_without_its_disassembler(tmp_path):
     write("a.trace", "IN: f\n0xff10:  55        pushq %rbp\n0xff11:  c3        retq\n\n")
     write("b.trace", "IN: g\n0x2000:  \nOBJD-T: 55c3\nOBJD-T: 90\n\n")
-    found = Trace(folder=tmp_path, ranges=()).translated()[VMLINUX]
+    found = Trace(directory=tmp_path, ranges=()).translated()[VMLINUX]
     assert found == {range(0xFF10, 0xFF11), range(0xFF11, 0xFF12), range(0x2000, 0x2003)}
 
 
@@ -129,7 +129,7 @@ def test_a_block_belongs_to_the_module_that_had_its_address_then(tmp_path):
         for name, position in (("pond", 0), ("reed", len(first)))
     ]
     write("guest-a.modules", "".join(f"{load.model_dump_json()}\n" for load in loads))
-    assert Trace(folder=tmp_path, ranges=()).translated() == {
+    assert Trace(directory=tmp_path, ranges=()).translated() == {
         ("pond", ".text"): {range(0x10, 0x11)},
         ("reed", ".text"): {range(0x20, 0x21)},
     }
