@@ -52,10 +52,6 @@ class BuildFailed(KpatchLabError):
         target = its_own if its_own in targets else next(iter(targets), "")
         self.object = target if target.endswith(".o") and "/" in target else None
 
-    @classmethod
-    def from_log(cls, log: str) -> KpatchLabError:
-        return host_fault(log) or cls(log)
-
     def recurs_in(self, log: str) -> bool:
         """Whether `log` has the same first error, at whatever line or offset."""
         return _without_positions(self._first_error) in _without_positions(log)

@@ -130,8 +130,6 @@ class _Walk:
         workspace.write_config(format_options(config))
         remove_objects(workspace, objects)
         done = workspace.make("--keep-going", "--", *(sorted(objects) or ["prepare"]))
-        if done.returncode and not isinstance(error := BuildFailed.from_log(done.log), BuildFailed):
-            raise error
         built = [name for name in objects if (workspace.objects / name).is_file()]
         self._logs[number] = done.log if done.returncode else ""
         self._compiled[number] = [

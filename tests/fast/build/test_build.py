@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from kpatch_lab.build.failure import BuildFailed
+from kpatch_lab.build.failure import host_fault
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.errors import InputError, LabError, SeriesError
@@ -209,7 +209,7 @@ def test_a_cache_path_may_hold_a_space_and_a_comma(repo, tmp_path, monkeypatch):
     ],
 )
 def test_trouble_of_the_host_is_not_a_compile_error(line):
-    error = BuildFailed.from_log(f"  CC      mm/memory.o\n{line}\n")
+    error = host_fault(f"  CC      mm/memory.o\n{line}\n")
     assert isinstance(error, LabError)
     assert line in str(error)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kpatch_lab.build.failure import BuildFailed
+from kpatch_lab.build.failure import BuildFailed, host_fault
 
 HARMLESS = [
     "../mm/a.c:7:6: warning: unused variable 'error' [-Wunused-variable]\n    7 |  int error;\n",
@@ -29,7 +29,8 @@ ERRORS = [
 def test_a_warning_is_never_taken_for_the_error(harmless):
     for line, file, number in ERRORS:
         log = f"{harmless}  CC      fs/b.o\n{line}\nmake[3]: *** [Makefile:1: fs/b.o] Error 1\n"
-        error = BuildFailed.from_log(log)
+        assert host_fault(log) is None
+        error = BuildFailed(log)
         assert (error.file, error.line, str(error)) == (file, number, line)
         assert error.recurs_in(line)
         assert not error.recurs_in(harmless)
