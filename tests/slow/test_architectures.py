@@ -37,10 +37,11 @@ def test_panic_ends_the_wait(target):
 
 
 def test_warning_and_oops_are_named(tmp_path, target):
+    # s390 maps all memory from address 0 on, so the bad address lies beyond it.
     code = """
     static int lab_trouble(void *data, u64 value)
     {
-        return value ? *(volatile int *)(data + 0x10000000) : WARN_ON(1) - 1;
+        return value ? *(volatile int *)(data + (1UL << 36)) : WARN_ON(1) - 1;
     }
     DEFINE_DEBUGFS_ATTRIBUTE(lab_fops, NULL, lab_trouble, "%llu");
 
