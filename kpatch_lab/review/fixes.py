@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 from kpatch_lab.core import events
@@ -77,10 +78,14 @@ class _History:
         return shown.partition("\n")[2].encode(errors="replace").decode()
 
     def _unless_shallow(self, name: str, fault: str) -> Iterator[str]:
-        if self._git("rev-parse", "--is-shallow-repository") == "true":
+        if self._is_shallow:
             events.note(f"The clone is shallow, so whether the base contains {name} is not known.")
         else:
             yield fault
+
+    @cached_property
+    def _is_shallow(self) -> bool:
+        return self._git("rev-parse", "--is-shallow-repository") == "true"
 
     def _git(self, *args: str) -> str:
         return call_git(user_git(self._repository), args)
