@@ -7,7 +7,8 @@ cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
 
 packages="bc bison bubblewrap ca-certificates ccache cpio flex gcc git gpg gpg-agent libc6-dev libelf-dev
-	libssl-dev lz4 make perl python3 python3-venv qemu-system-x86 xz-utils zstd"
+	libssl-dev lz4 make perl python3 python3-venv qemu-system-x86 xz-utils zstd
+	e2fsprogs squashfs-tools"
 # The default guest is x86-64 on every host.
 # drgn has a wheel only for that; elsewhere pip compiles it.
 [ "$(uname -m)" = x86_64 ] || packages="$packages gcc-x86-64-linux-gnu libc6-dev-amd64-cross
@@ -18,8 +19,10 @@ for_tests="chromium linux-perf"
 case "${1-}" in --test | --all) packages="$packages $for_tests distcc openssl public-inbox sparse" ;; esac
 [ "${1-}" != --bench ] || packages="$packages busybox-static file kmod udev"
 if [ "${1-}" = --all ]; then
+	# The last line is for the net selftests.
 	packages="$packages clang lld llvm qemu-system-arm qemu-system-misc
-		gcc-s390x-linux-gnu libc6-dev-s390x-cross"
+		gcc-s390x-linux-gnu libc6-dev-s390x-cross btrfs-progs
+		libcap-dev libnuma-dev python3-jsonschema python3-yaml"
 	[ "$(uname -m)" = aarch64 ] || packages="$packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
 fi
 

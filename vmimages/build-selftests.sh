@@ -9,6 +9,9 @@ source=$(dirname "$PWD")
 selftests=$top/tools/testing/selftests
 
 mkdir -p "$selftests"
+# Network tests build these libraries, which write beside their sources too.
+case $target in net | net/* | drivers/net*) uses_net=true ;; *) uses_net=false ;; esac
+! $uses_net || cp -RL "$source/tools/net" "$top/tools/"
 for folder in . tools tools/testing; do
 	for path in "$source/$folder"/*; do
 		[ -e "$top/$folder/${path##*/}" ] || ln -s "$path" "$top/$folder/"
@@ -16,6 +19,11 @@ for folder in . tools tools/testing; do
 done
 # A link that leads nowhere matters only to the target that has it, whose make then fails.
 cp -RL "$source/tools/testing/selftests/." "$selftests" || [ -f "$selftests/$target/Makefile" ]
+if $uses_net && [ -d "$selftests/net/lib" ]; then
+	# As `make install` has it, since their Python looks for that.
+	cp -RL "$source/tools/net/ynl" "$source/Documentation/netlink/specs" "$selftests/net/lib/" || true
+	touch "$selftests/kselftest-list.txt"
+fi
 touch "$top/started"
 
 status=0

@@ -16,6 +16,7 @@ from kpatch_lab.core.errors import KpatchLabError
 from kpatch_lab.core.finding_kind import FindingKind
 from kpatch_lab.prepare.fingerprint import host_fingerprint
 from kpatch_lab.prepare.host_access import opens_the_host
+from kpatch_lab.prepare.in_tree_config import names_outside_suites
 from kpatch_lab.prepare.inputs import series_to_judge
 from kpatch_lab.prepare.plan import RunPlan
 from kpatch_lab.prepare.trees import prepare_trees
@@ -83,7 +84,9 @@ def _is_final(result: Result) -> bool:
 
 def _key(series: Series, plan: RunPlan) -> str | None:
     """Of all but what the checks read. None where the verdict may depend on more than that."""
-    if plan.against or plan.kernel or opens_the_host(series, plan):
+    if plan.against or plan.kernel or plan.module or opens_the_host(series, plan):
+        return None
+    if names_outside_suites(series, plan):
         return None
     trees = prepare_trees(Cache.open(), series, plan)
     files = [*config_files(series, plan), *filter(None, [plan.policy])]

@@ -166,7 +166,7 @@ class Builder:
         scope = self._scope_of(sources)
         # This may open the workspace itself.
         start_config = self._start_config() if scope and not only_kconfig else None
-        line = f"{self.line}-detectors" if self.request.instrumented else self.line
+        line = self.line + self.request.flavour
         with ExitStack() as stack:
             workspace = stack.enter_context(
                 Workspace.open(self.store, self.toolchain, line, self.confinement is not None)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kpatch_lab.build.config.request import Config, parse_options
 from kpatch_lab.build.confinement import disarm
-from kpatch_lab.build.modules import are_many, index_modules
+from kpatch_lab.build.modules import index_modules
 from kpatch_lab.build.objects.records import compiled_files, inside, module_names
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core.arch import Arch
@@ -17,6 +17,7 @@ from kpatch_lab.core.data import Model
 from kpatch_lab.core.errors import LabError
 
 GIVEN_IMAGE = "image"  # a prebuilt kernel's, or another than the architecture's usual one
+EXTERNAL_MODULES = "external-modules"
 _PREBUILT = "prebuilt.json"
 _STRIP = 'into=$1; shift; for name; do "$0" --strip-debug "./$name" "$into/$name"; done'
 _MODULES_AT_ONCE = 1000
@@ -87,6 +88,12 @@ class Kernel:
         return {path.stem.replace("-", "_"): path for path in found}
 
     @cached_property
+    def external_modules(self) -> tuple[str, ...]:
+        """Those of --module, which a guest loads as it boots."""
+        path = self.directory / EXTERNAL_MODULES
+        return tuple(path.read_text().split()) if path.exists() else ()
+
+    @cached_property
     def release(self) -> str:
         return inside((self.directory / "release").read_text().strip())
 
@@ -116,8 +123,12 @@ def save_kernel(workspace: Workspace, image: str, log: str, into: Path) -> None:
     if modules := [f"{module}.ko" for module in module_names(workspace)]:
         for name in modules:
             _copy(objects / name, into / "modules" / name)
-        _strip(workspace, modules, kernel.guest_files / "lib/modules" / kernel.release / "kernel")
-    if are_many(kernel.guest_files.rglob("*.ko")):
+        in_guest = kernel.guest_files / "lib/modules" / kernel.release
+        _strip(workspace, modules, in_guest / "kernel")
+        # By these, modprobe succeeds for what is built in.
+        for name in ("modules.builtin", "modules.builtin.modinfo"):
+            if (objects / name).is_file():
+                _copy(objects / name, in_guest / name)
         index_modules(kernel.guest_files, kernel.release)
     (into / "compiled").write_text("\n".join(compiled_files(workspace)))
 

@@ -11,7 +11,7 @@ from typing import BinaryIO
 from kpatch_lab.core import capacity
 from kpatch_lab.core.errors import InputError
 
-# Beyond this, modules weigh on the guest's memory, and indexing them there takes too long.
+# Beyond this, modules weigh on the guest's memory.
 _MANY_BYTES = 8 << 20
 
 
@@ -82,6 +82,28 @@ def index_modules(root: Path, release: str, at_boot: Sequence[str] = ()) -> None
     if early:
         in_guest = (f"/{paths[name].relative_to(root)}" for name in early)
         _write_lines(root / "etc/boot-modules", in_guest)
+
+
+def add_to_index(top: Path, paths: Sequence[Path]) -> None:
+    """If the host has indexed the modules in `top`. The old index may be another kernel's too."""
+    index = top / "modules.dep"
+    if not index.exists():
+        return
+    lines = index.read_text(encoding="utf-8").splitlines()
+    needed = {_name_of(line.partition(":")[0]): line.replace(":", "").split() for line in lines}
+    added = {module.name: module for module in (read_module(path, path.name) for path in paths)}
+    for name in _in_loading_order(added, added):
+        below = [file for other in added[name].depends for file in needed.get(other, ())]
+        # Of two mentions the last counts, since modprobe loads them from the end.
+        below = list(dict.fromkeys(reversed(below)))[::-1]
+        needed[name] = [str(added[name].path.relative_to(top)), *below]
+        lines.append(" ".join([f"{needed[name][0]}:", *below]))
+    index.unlink()
+    _write_lines(index, lines)
+
+
+def _name_of(file: str) -> str:
+    return Path(file).name.partition(".ko")[0].replace("-", "_")
 
 
 def _in_loading_order(modules: Mapping[str, Module], names: Iterable[str]) -> list[str]:

@@ -162,17 +162,23 @@ class Workspace:
             self._narrowing = {}
 
     def make(self, *args: str, on_line: Callable[[str], None] = lambda _: None) -> Done:
-        ccache = ["ccache"] if shutil.which("ccache") else []
-        jobs = f"-j{capacity.make_jobs()}"
-        variables = [f"O={OBJECTS}", *self.toolchain.make_variables(ccache)]
-        variables += kasan_variables(self.source, self.objects, self.read_config())
-        argv = ["make", jobs, "--output-sync=target", *variables, *args]
+        argv = self._make_command(["ccache"] if shutil.which("ccache") else [], args)
         (self.objects / COMPLETE).unlink(missing_ok=True)
         with capacity.turn_to_build():
             result = self.run(argv, on_line=on_line)
         (self.objects / COMPLETE).unlink(missing_ok=True)  # the tree has no say in it
         self._synced.advance()
         return result
+
+    def make_module(self, directory: Path, *args: str, output: Path) -> Done:
+        """Build the out-of-tree `directory`, which lies in `output` and can change nothing else."""
+        argv = self._make_command([], [f"M={directory}", *args, "modules"])
+        return self.run(argv, output=output, only_reads=True)
+
+    def _make_command(self, ccache: list[str], args: Sequence[str]) -> list[str]:
+        variables = [f"O={OBJECTS}", *self.toolchain.make_variables(ccache)]
+        variables += kasan_variables(self.source, self.objects, self.read_config())
+        return ["make", f"-j{capacity.make_jobs()}", "--output-sync=target", *variables, *args]
 
     def run(
         self,
@@ -181,15 +187,16 @@ class Workspace:
         in_objects: bool = False,
         on_line: Callable[[str], None] = lambda _: None,
         output: Path | None = None,
+        only_reads: bool = False,
     ) -> Done:
         """Run a program on the tree, from its top or from the object directory.
 
-        It may also write to the directory `output`.
+        It may also write to the directory `output`, and with `only_reads` nowhere else.
         """
         own_ccache = self.directory.ccache if self.is_private else None
         ccache = self.store.cache.use("ccache")
         env = make_environment(ccache, self._stand_ins, self._sandboxed, own_ccache)
-        writable = [path for path in (own_ccache, output) if path]
+        writable = [path for path in (None if only_reads else own_ccache, output) if path]
         limits = Limits.read(self.read_config().count("\nCONFIG_"))
         capacity.require_room(self.root)
         self._tmp.mkdir(mode=0o700)
@@ -199,7 +206,7 @@ class Workspace:
                     argv,
                     cwd=self._shared.path if in_objects else self.source,
                     env=env | self._narrowing | {"TMPDIR": str(self._tmp)},
-                    sandbox=self._sandbox(env, writable) if self._sandboxed else None,
+                    sandbox=self._sandbox(env, writable, only_reads) if self._sandboxed else None,
                     limits=limits,
                     directories=[self._tmp, self.objects, *writable],
                     on_line=on_line,
@@ -219,14 +226,15 @@ class Workspace:
             discard(self._tmp)
         return done
 
-    def _sandbox(self, env: dict[str, str], writable: Sequence[Path]) -> Sandbox:
+    def _sandbox(self, env: dict[str, str], writable: Sequence[Path], only_reads: bool) -> Sandbox:
         ccache = Path(env["CCACHE_DIR"]).absolute()
         ccache.mkdir(parents=True, exist_ok=True)
         return Sandbox(
             programs=self.toolchain.programs,
             readable=[self.source, ccache, self._stand_ins, *self.readable],
-            writable=writable if self.is_private else [ccache, *writable],
+            writable=writable if self.is_private or only_reads else [ccache, *writable],
             mounted={self._shared.path: self.objects},
+            mounted_read_only=only_reads,
             network=needs_network(env),  # never for an untrusted tree
             tmp=self._tmp,
         )

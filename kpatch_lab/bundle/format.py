@@ -60,6 +60,10 @@ class StoredSeries(Model):
     links: tuple[str, ...] = ()
     kunit: tuple[str, ...] = ()
     kselftest: tuple[str, ...] = ()
+    xfstests: tuple[str, ...] = ()
+    blktests: tuple[str, ...] = ()
+    ltp: tuple[str, ...] = ()
+    defconfig: Literal["small", "standard"] | None = None
     profile: str | None = None
     guest: GuestSettings = GuestSettings()
     policy: Policy = Policy()
@@ -72,6 +76,7 @@ class StoredOptions(Model):
     arch: tuple[str, ...] = ()
     config: tuple[ConfigLine, ...] = ()
     base_config: _MemberPath | None = None
+    defconfig: Literal["small", "standard"] | None = None
     profile: str | None = None
     llvm: bool = False
     no_derive: bool = False
@@ -83,6 +88,9 @@ class StoredOptions(Model):
     report: _MemberPath | None = None
     kunit: tuple[str, ...] = ()
     kselftest: tuple[str, ...] = ()
+    xfstests: tuple[str, ...] = ()
+    blktests: tuple[str, ...] = ()
+    ltp: tuple[str, ...] = ()
     keyword: str | None = None
     repeat: Annotated[int, Field(ge=1)] = 1
     mutants: bool = False

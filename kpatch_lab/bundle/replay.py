@@ -28,6 +28,10 @@ from kpatch_lab.verdict.agreement import config_differences, differences, disagr
 from kpatch_lab.verdict.result import BaseInfo, Verdict
 
 _PLANS: dict[str, type[Plan]] = {**PLANS, "repro": ReproPlan, "bisect": BisectPlan}
+_OF_THIS_HOST = (
+    *("tree", "kernel", "module", "no_sandbox", "out"),
+    *("xfstests_dir", "blktests_dir", "ltp_dir"),
+)
 
 
 def replay(bundle: Path, here: Plan) -> FinishedRun:
@@ -76,13 +80,16 @@ def stored_plan(index: Index, root: Path, base: BaseInfo, here: Plan) -> Plan:
     guest = GuestSettings(**older | portable(options.guest))
     if "--kernel" in index.host_options and not here.kernel:
         raise InputError("That run booted a prebuilt kernel. Name it with --kernel.")
+    for option in ("--module", "--disk", "--device", "--qemu-args"):
+        if option in index.host_options and option not in host_options(here):
+            raise InputError(f"That run had a {option} that no bundle carries. Give it here too.")
     if guest.image == "host" and "image" not in here.guest.model_fields_set:
         raise InputError("That run had its host's files. `--image host` shows it yours.")
     if kind is ReproPlan and not options.reproducer:
         raise InputError("The bundle names no reproducer.")
     values = dict(options)
     values |= {name: root / values[name] for name in FILE_OPTIONS if values[name]}
-    values |= {name: getattr(here, name) for name in ("tree", "kernel", "no_sandbox", "out")}
+    values |= {name: getattr(here, name) for name in _OF_THIS_HOST}
     values |= {
         "stored_series": _stack(index.series, root),
         "stored_second": _stack(index.second, root) if index.second else None,

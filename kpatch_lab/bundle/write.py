@@ -37,8 +37,8 @@ from kpatch_lab.series.model import Patch, Series
 
 _LARGEST = 4 << 20
 _COPIED = (
-    *("title", "subject", "links", "kunit", "kselftest"),
-    *("profile", "guest", "revision", "message_id"),
+    *("title", "subject", "links", "kunit", "kselftest", "xfstests", "blktests", "ltp"),
+    *("defconfig", "profile", "guest", "revision", "message_id"),
 )
 
 
@@ -61,12 +61,23 @@ def refuse_unwritable(path: Path) -> None:
 
 def host_options(plan: Plan) -> list[str]:
     """Those that were given, and that a bundle cannot carry."""
-    given = {"--kernel": plan.kernel, "--share": plan.guest.share, "--net": plan.guest.net}
+    guest = plan.guest
+    given = {
+        "--kernel": plan.kernel,
+        "--share": guest.share,
+        "--net": guest.net,
+        "--module": plan.module,
+        "--disk": guest.disk_images,
+        "--device": guest.device_files,
+        "--qemu-args": guest.qemu_args,
+    }
     return [option for option, value in given.items() if value]
 
 
 def portable(settings: GuestSettings) -> dict[str, Any]:
-    return settings.model_dump(exclude_unset=True, exclude={"share", "net"})
+    own = {"disks": settings.disk_images, "devices": settings.device_files}
+    left_out = {"share", "net", "qemu_args", *(name for name, files in own.items() if files)}
+    return settings.model_dump(exclude_unset=True, exclude=left_out)
 
 
 def write_bundle(path: Path, finished: FinishedRun) -> None:

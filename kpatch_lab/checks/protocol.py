@@ -15,6 +15,7 @@ class Target(Model):
 
     cache: Path
     kernel: Path
+    base_kernel: Path
     headers: Path
     settings: GuestSettings
     logs: Path | None = None

@@ -71,6 +71,42 @@ arch_option = partial(
 net_option = click.option(
     "--net", is_flag=True, help="Let the guest reach the network through this host."
 )
+# With `net_option`, all that a bundle cannot carry.
+machine_options = together(
+    click.option(
+        "--disk",
+        "disks",
+        metavar="[BUS,][KEY=VALUE,...]",
+        multiple=True,
+        help="Add a virtio, nvme, scsi or usb disk, as in nvme,size=2G,format=ext4 or image=FILE. "
+        "They become /dev/disk0 and so on.",
+    ),
+    click.option(
+        "--device",
+        "devices",
+        metavar="NAME|FILE",
+        multiple=True,
+        shell_complete=described_in("devices"),
+        help="Add an emulated device, such as e1000e or iommu. May be repeated.",
+    ),
+    click.option("--qemu-args", metavar="WORDS", multiple=True, help="Add these to QEMU's own."),
+    click.option(
+        "--module",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        multiple=True,
+        help="Build this out-of-tree module against each kernel, and load it. May be repeated.",
+    ),
+)
+suite_directory_options = together(
+    *(
+        click.option(
+            f"--{suite.lower()}-dir",
+            type=click.Path(exists=True, file_okay=False, path_type=Path),
+            help=f"Where you have built {suite}.  [default: $KPATCH_LAB_{suite.upper()}_DIR]",
+        )
+        for suite in ("xfstests", "blktests", "LTP")
+    )
+)
 # The fields of `prepare.plan.Plan`.
 kernel_options = together(
     click.option(
@@ -92,7 +128,12 @@ kernel_options = together(
     click.option(
         "--base-config",
         type=INPUT_FILE,
-        help="Start from this whole .config instead of the lab's small one.",
+        help="Start from this whole .config instead of one of the lab's.",
+    ),
+    click.option(
+        "--defconfig",
+        type=click.Choice(["small", "standard"], case_sensitive=False),
+        help="The lab's config to start from.  [default: the smallest that serves the series]",
     ),
     click.option(
         "--profile",
@@ -117,6 +158,19 @@ kernel_options = together(
         shell_complete=described_in("images"),
         metavar="NAME",
         help="Guest user space: busybox, debian, or host for this machine's.  [default: busybox]",
+    ),
+    click.option(
+        "--package",
+        "packages",
+        metavar="NAME",
+        multiple=True,
+        help="Give the guest a Debian root with this package. May be repeated.",
+    ),
+    machine_options,
+    click.option(
+        "--peer",
+        type=click.Choice(["same", "base"], case_sensitive=False),
+        help="Link the guest to a second one, which runs the same kernel or the base.",
     ),
     click.option(
         "--share",

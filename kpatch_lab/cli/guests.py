@@ -28,10 +28,12 @@ _kernel_side = click.option(
 @contextmanager
 def _guest(given: dict[str, Any]) -> Iterator["Guest"]:
     from kpatch_lab.prepare.inputs import series_to_boot
+    from kpatch_lab.prepare.own_checkout import in_own_checkout
     from kpatch_lab.prepare.plan import Plan
     from kpatch_lab.session.guest import running_guest
 
     plan, side, gdb = make_plan(Plan, given), given["kernel_side"], given.get("gdb", False)
+    plan = plan if plan.base else in_own_checkout(plan)  # --base alone names a release
     with running_guest(series_to_boot(plan), plan, side, gdb) as guest:
         yield guest
 

@@ -16,7 +16,16 @@ if TYPE_CHECKING:
 
 P = TypeVar("P", bound="Plan")
 
-_SHORT_FORMS = ("image", "share", "net", "timeout")  # of --guest
+_SHORT_FORMS = (
+    "image",
+    "share",
+    "net",
+    "timeout",
+    "disks",
+    "devices",
+    "packages",
+    "peer",
+)  # of --guest
 _requires = click.option(
     "--requires",
     metavar="SERIES",
@@ -32,7 +41,9 @@ def make_plan(kind: type[P], given: Mapping[str, Any]) -> P:
     from kpatch_lab.core.data import validated
     from kpatch_lab.core.settings import GuestSettings
 
-    guest = GuestSettings(**{name: given[name] for name in _SHORT_FORMS if given.get(name)})
+    stated = {name: given[name] for name in _SHORT_FORMS if given.get(name)}
+    stated |= {"qemu_args": " ".join(given["qemu_args"])} if given.get("qemu_args") else {}
+    guest = validated(GuestSettings, stated, "The guest's options")
     for name, equals, value in (setting.partition("=") for setting in given.get("guest", ())):
         if not equals:
             raise InputError(f"--guest takes NAME=VALUE, as in cpus=4, and not {name!r}.")

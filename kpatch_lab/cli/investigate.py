@@ -10,8 +10,10 @@ from kpatch_lab.cli.common import (
     INPUT_FILE,
     check_options,
     failure_options,
+    machine_options,
     net_option,
     prebuilt_option,
+    suite_directory_options,
     tree_option,
 )
 from kpatch_lab.cli.completion import series_names
@@ -98,6 +100,8 @@ def bisect(**given: Any) -> None:
 @click.option("--image", metavar="NAME", help="Another user space, or host to allow that one.")
 @click.option("--share", metavar="DIR", multiple=True, help="Mount this directory in the guest.")
 @net_option
+@machine_options
+@suite_directory_options
 @click.option("--no-sandbox", is_flag=True, help="Build and boot outside bubblewrap.")
 @output_options
 def replay(bundle: Path, **given: Any) -> None:

@@ -11,6 +11,7 @@ from kpatch_lab.cli.common import (
     INPUT_FILE,
     check_options,
     failure_options,
+    suite_directory_options,
     together,
 )
 from kpatch_lab.cli.completion import series_names
@@ -47,10 +48,30 @@ _verdict_options = together(
     ),
     click.option(
         "--kselftest",
-        metavar="TARGET",
+        metavar="TARGET[:PROGRAM]",
         multiple=True,
-        help="Build and run a directory of tools/testing/selftests. May be repeated.",
+        help="Build and run a directory of tools/testing/selftests, or some of its programs, as in "
+        "net:udpgso*. May be repeated.",
     ),
+    click.option(
+        "--xfstests",
+        metavar="[FS:]GROUP|TEST",
+        multiple=True,
+        help="Run these of xfstests, as in quick or xfs:generic/001. May be repeated.",
+    ),
+    click.option(
+        "--blktests",
+        metavar="GROUP|TEST",
+        multiple=True,
+        help="Run these of blktests, as in loop or block/001. May be repeated.",
+    ),
+    click.option(
+        "--ltp",
+        metavar="GROUP|TEST",
+        multiple=True,
+        help="Run these of LTP, as in syscalls or open01. May be repeated.",
+    ),
+    suite_directory_options,
     click.option(
         "--repeat", type=click.IntRange(1), default=1, metavar="N", help="Run each check N times."
     ),
@@ -99,7 +120,8 @@ def run(**given: Any) -> None:
     """Apply, build, boot and check base against patched, and give the verdict.
 
     SERIES is patches or mails, a directory of them, a git range, a Message-ID, a URL, or a shipped
-    series' name. Without one, the files of --tree are tested against --base.
+    series' name. Without one, it is the unpushed work in the current kernel checkout, or the files
+    of --tree against --base.
     """
     judge("run", given)
 
@@ -132,9 +154,10 @@ def judge(command: str, given: dict[str, Any]) -> None:
     ):
         from kpatch_lab.batch.cluster.client import validate_anywhere
         from kpatch_lab.prepare.inputs import for_mail_from_b4
+        from kpatch_lab.prepare.own_checkout import in_own_checkout
         from kpatch_lab.prepare.plan import PLANS
 
         clear_the_way(given)
         plan = make_plan(PLANS[command], given)
-        plan = for_mail_from_b4(plan, mail_from_b4()) if for_b4 else plan
+        plan = for_mail_from_b4(plan, mail_from_b4()) if for_b4 else in_own_checkout(plan)
         carry_out(validate_anywhere, plan, given, form)

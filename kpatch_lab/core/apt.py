@@ -9,13 +9,14 @@ from pathlib import Path
 
 from kpatch_lab.core import process
 from kpatch_lab.core.cache import Cache, digest
-from kpatch_lab.core.errors import InputError, LabError
+from kpatch_lab.core.errors import InputError, LabError, suggestion
 from kpatch_lab.core.locks import locked
 
 # Where Debian has what the host's own release is too old for.
 _NEWER_SUITES = ("trixie", "trixie-backports")
 _DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _TO_INSTALL = re.compile(r"^Inst (\S+) \((\S+)", re.M)
+_UNKNOWN = re.compile(r"^E: (?:Unable to locate package |Package ')([\w.+-]+)", re.M)
 
 
 class PackageUnavailable(LabError):
@@ -58,13 +59,27 @@ def download_with_dependencies(
         apt_get = ["apt-get", *_private_state(state / "host", architecture)]
         # One unreachable source need not matter; the later steps say if it did.
         updated, complaint = _apt([*apt_get, "update"], into)
-        worked, said = _apt([*apt_get, "-s", "--no-install-recommends", "install", *names], into)
+        exactly = ["--no-install-recommends", "-oAPT::Cmd::Pattern-Only=true"]
+        worked, said = _apt([*apt_get, "-s", *exactly, "install", *names], into)
+        if updated and (unknown := _UNKNOWN.findall(said)):
+            _refuse_unknown(apt_get[1:], unknown, architecture)
         if worked:
             chosen = [f"{name}={version}" for name, version in _TO_INSTALL.findall(said)]
             worked, said = _apt([*apt_get, "download", *chosen], into)
     if not worked:
         raise PackageUnavailable(f"apt says:\n{said if updated else complaint + said}".strip())
     return sorted(into.glob("*.deb"))
+
+
+def _refuse_unknown(options: list[str], unknown: list[str], architecture: str) -> None:
+    """Unless apt knows hardly any package: then its sources are at fault, and not the names."""
+    known = _apt(["apt-cache", *options, "pkgnames"], Path("/"))[1].split()
+    if "base-files" in known:
+        alike = {name for name in known if name[0] == unknown[0][0]} - set(unknown)
+        raise InputError(
+            f"apt's sources have no package {', '.join(unknown)} for {architecture}."
+            + suggestion(unknown[0], alike)
+        )
 
 
 def control_fields(archive: Path) -> dict[str, str]:

@@ -25,6 +25,14 @@ class QemuTarget(Model):
     boot_race: tuple[str, ...] = ()  # of a crash by chance: its function, then some of its callers
     loses_interrupts: bool = False  # a snapshot lacks those that were pending
     counting_cmdline: str = ""  # added while instructions are counted
+    pci_hotplug: str = ""  # the kernel's option for it; without one, a guest has no PCI devices
+    acpi_machine: str = ""  # for a kernel with ACPI, in the place of `machine`
+    pcie_machines: tuple[str, ...] = ()
+
+    @property
+    def virtio_transport(self) -> str:
+        """How the agent's port is attached: pci, ccw, or device for MMIO."""
+        return self.serial_device.rpartition("-")[2]
 
 
 class Driver(Model):
@@ -77,6 +85,7 @@ class Arch(Model):
     image: str
     sanitizer_image: str = ""  # for a kernel whose sanitizer would fault at the entry of `image`
     config: str
+    standard_config: str = ""  # on top of defconfigs/standard.config
     qemu: QemuTarget
     prebuilt: PrebuiltSigns | None = None
     cpu: CpuFeatures

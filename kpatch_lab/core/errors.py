@@ -72,6 +72,8 @@ class SeriesError(KpatchLabError):
 class GuestFailure(KpatchLabError):
     """The guest's kernel stopped or did not answer."""
 
+    in_peer = False
+
     def __init__(self, cause: str, console_tail: str) -> None:
         super().__init__(f"{cause}\nThe console ends with:\n{console_tail}")
         self.cause = cause
@@ -87,6 +89,7 @@ class StopReason(StrEnum):
     HALT = "halt without a report"
     CONSOLE_FLOOD = "console flood"
     NO_USER_SPACE = "user space that does not start"
+    SETUP = "device or module that does not come up"
 
 
 class GuestCrashed(GuestFailure):

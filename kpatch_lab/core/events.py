@@ -84,6 +84,19 @@ def unheard() -> Iterator[None]:
 
 
 @contextmanager
+def without_notes() -> Iterator[None]:
+    """For work whose result may be thrown away."""
+    outer = _listeners.get()
+
+    def pass_on(event: Event) -> None:
+        for listener in () if isinstance(event, Note) else outer:
+            listener(event)
+
+    with unheard(), subscribed(pass_on):
+        yield
+
+
+@contextmanager
 def stage(name: str, title: str) -> Iterator[Stage]:
     current = Stage(name, title)
     started = time.monotonic()

@@ -34,6 +34,7 @@ class Sandbox:
     mounted: Mapping[Path, Path] = field(default_factory=dict)
     network: bool = False
     devices: Sequence[Path] = ()
+    mounted_read_only: bool = False
     tmp: Path | None = None  # the directory to use as /tmp, which is otherwise held in memory
 
     def wrap(self, argv: process.Argv, cwd: Path) -> list[str | Path]:
@@ -52,7 +53,8 @@ class Sandbox:
         for path in dict.fromkeys([*_installed_aside(self.programs), *self.readable]):
             words += ["--ro-bind-try", path, path]
         for inside, directory in {**{path: path for path in self.writable}, **self.mounted}.items():
-            words += ["--bind", directory, inside]
+            read_only = self.mounted_read_only and inside in self.mounted
+            words += ["--ro-bind" if read_only else "--bind", directory, inside]
         for device in self.devices:
             words += ["--dev-bind", device, device]
         # Both are held in memory, which files in them would fill.

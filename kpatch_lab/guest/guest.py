@@ -3,12 +3,12 @@
 import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import CompletedProcess
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.core.errors import (
@@ -20,11 +20,17 @@ from kpatch_lab.core.errors import (
     guest_os_error,
 )
 from kpatch_lab.guest.agent import Agent, FrameKind, Sinks
+from kpatch_lab.guest.hardware.disk import Disk
 from kpatch_lab.guest.process import Command, GuestProcess
 from kpatch_lab.guest.qemu.machine import Machine
+from kpatch_lab.guest.watch import Watch
+
+if TYPE_CHECKING:
+    from kpatch_lab.guest.hardware.hotplug import Hotplug
 
 _SETTLE_TIMEOUT = 15
 MARKER = "kpatch-lab: settled"
+_PEER = "--- the peer's console ---"
 
 WorkloadCompiler = Callable[[str | Path, Sequence[str]], Path]
 
@@ -45,8 +51,14 @@ class Health:
     def detectors_off(self) -> tuple[str, ...]:
         return ("lockdep",) if self.lockdep_off else ()
 
+    def __or__(self, other: "Health") -> "Health":
+        return Health(self.taint | other.taint, self.lockdep_off or other.lockdep_off)
+
 
 class Guest:
+    hotplug: "Hotplug"
+    restart: Callable[[], None]  # cuts the power, and starts from the snapshot with the same disks
+
     def __init__(self, kernel: Kernel, machine: Machine, agent: Agent, scale: int) -> None:
         self.kernel = kernel
         self.machine = machine
@@ -55,11 +67,16 @@ class Guest:
         self.after_command: list[Callable[[], None]] = []
         self.last_failure = ""  # the status and stderr of the last `run` that failed
         self.agent = agent
-        self._watch = machine.watch
         self.timeout_scale = scale
+        self.disks: tuple[Disk, ...] = ()
+        self.addresses: tuple[str, ...] = ()
+        self.linked: Guest | None = None
+        self.boot_taint = 0
+        self.after_restart: list[Callable[[], None]] = []
+        self._earlier_console, self._earlier_health = "", Health(0, False)
         self._paused = False
         self._booting = False
-        self._workloads: set[str] = set()
+        self._programs: dict[str, Path] = {}
 
     @property
     def arch(self) -> str:
@@ -68,7 +85,30 @@ class Guest:
     @property
     def console(self) -> str:
         """What the kernel has printed since this guest was restored."""
-        return re.sub(rf"(?m)^(\[[ \d.]+\] )?{MARKER} \w+$\n?", "", self._watch.console)
+        own = re.sub(rf"(?m)^(\[[ \d.]+\] )?{MARKER} \w+$\n?", "", self._watch.console)
+        return self._earlier_console + own
+
+    @property
+    def consoles(self) -> str:
+        """With its peer's."""
+        return self.console + (f"\n{_PEER}\n{self.linked.console}" if self.linked else "")
+
+    @property
+    def peer(self) -> "Guest":
+        if self.linked is None:
+            raise self.lab_error('This guest has no peer. Set peer="same" or peer="base".')
+        return self.linked
+
+    @property
+    def address(self) -> str:
+        """The IPv4 address of its first network device."""
+        if not self.addresses:
+            raise self.lab_error("This guest has no address. Give it a peer, or a network device.")
+        return self.addresses[0]
+
+    @property
+    def _watch(self) -> Watch:
+        return self.machine.watch
 
     @property
     def has_user_space(self) -> bool:
@@ -120,15 +160,51 @@ class Guest:
         try:
             binary = self.compile_workload(source, cflags)
             path = f"/workloads/{binary.parent.name[:8]}/{binary.name}"
-            if path not in self._workloads:
-                self.put(binary, path, 0o755)
+            self.install(binary, path)
         except OSError as error:
             raise self.lab_error(f"Cannot copy {source} in: {error}") from error
         except LabError as error:
             self._watch.fault(error)
             raise
-        self._workloads.add(path)
         return path
+
+    def install(self, program: Path, path: str) -> None:
+        """Unlike what `put` writes, it is there again after a power cut."""
+        if path not in self._programs:
+            self.put(program, path, 0o755)
+            self._programs[path] = program
+
+    def power_cut(self) -> None:
+        """Cut the power and start again. The disks keep only what the kernel had flushed."""
+        self._earlier_health = self._settle()
+        self.restart()
+        for path, program in self._programs.items():
+            self.put(program, path, 0o755)
+
+    def reboot(self) -> None:
+        """As `power_cut`, after a sync."""
+        self.run(["sync"], check=True)
+        self.power_cut()
+
+    def move_to(self, machine: Machine, agent: Agent) -> None:
+        """After a power cut. What the kernel has reported so far still counts."""
+        self._earlier_console = self.console
+        self.machine, self.agent = machine, agent
+        for hook in self.after_restart:
+            hook()
+
+    def plug(self, device: str | Disk) -> None:
+        """Plug in again what `unplug` took out. Waits for its disk or interface."""
+        self.hotplug.plug(device if isinstance(device, str) else device.name)
+
+    def unplug(self, device: str | Disk, timeout: float | None = None) -> None:
+        """Take out a disk, or a device by its name. Waits until the kernel has let go of it."""
+        name = device if isinstance(device, str) else device.name
+        self.hotplug.unplug(name, self._limit(timeout))
+
+    def interface(self, device: str) -> str:
+        """The kernel's name for a network device, such as eth0."""
+        return self.hotplug.interface(device)
 
     def lab_error(self, message: str) -> LabError:
         """For a fixture to raise: it makes the check an error even if the check catches it."""
@@ -140,7 +216,10 @@ class Guest:
         if self._paused:
             yield
             return
-        self.machine.execute("stop")
+        with ExitStack() as stack:
+            for disk in self.disks:
+                stack.enter_context(disk.content.while_qemu_pauses())
+            self.machine.execute("stop")
         self._paused = True
         try:
             yield
@@ -164,6 +243,13 @@ class Guest:
 
     def settle(self) -> Health:
         """Drain RCU and the log, so that the console holds all that has gone wrong so far."""
+        health = self._settle()
+        if self.linked:
+            other = self.linked.settle()
+            health |= Health(other.taint & ~self.linked.boot_taint, other.lockdep_off)
+        return health
+
+    def _settle(self) -> Health:
         marker = f"{MARKER} {secrets.token_hex(4)}"
         with self.as_part_of_a_boot():
             try:
@@ -174,7 +260,8 @@ class Guest:
             self._watch.wait(lambda: self._watch.console_has(marker), limit, what)
         self._booting = False
         taint = re.match(rb"\d+", said)
-        return Health(int(taint[0]) if taint else 0, bool(re.search(rb"debug_locks: +0", said)))
+        now = Health(int(taint[0]) if taint else 0, bool(re.search(rb"debug_locks: +0", said)))
+        return now | self._earlier_health
 
     def try_script(self, script: str, seconds: float) -> str | None:
         """For a guest that may be stuck: the output, or None. It kills no overdue process."""
@@ -191,11 +278,12 @@ class Guest:
         return job.stdout.decode(errors="replace")
 
     @contextmanager
-    def as_part_of_a_boot(self) -> Iterator[None]:
+    def as_part_of_a_boot(self, again: bool = False) -> Iterator[None]:
+        """With `again`, even if the guest has settled since."""
         try:
             yield
         except GuestFailure as failure:
-            if self._booting and (examine := on_failed_boot.get()):
+            if (self._booting or again) and (examine := on_failed_boot.get()):
                 examine(self, failure)
             raise
 

@@ -1,33 +1,26 @@
-"""What a booted guest is given: its network, another root, and the host's directories."""
+"""What a booted guest is given: network, devices, another root, and the host's directories."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from kpatch_lab.build.config.request import Config
+from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.core import events
-from kpatch_lab.core.data import read_text
 from kpatch_lab.core.errors import GuestFailure, InputError
 from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.guest.agent import FrameKind
 from kpatch_lab.guest.guest import Guest
+from kpatch_lab.guest.hardware.hotplug import arrival_steps
+from kpatch_lab.guest.hardware.layout import ROOT_DISK, MachineLayout
 from kpatch_lab.guest.image.debian import NEW_ROOT
-from kpatch_lab.guest.image.recipe import STEPS, Need, kernel_needs, read_recipe
+from kpatch_lab.guest.image.recipe import Need, recipe_of
+from kpatch_lab.guest.qemu.command import NET_MAC
 from kpatch_lab.guest.shares import Share, shares_of
+from kpatch_lab.guest.steps import STEP_TIMEOUT, SetupStep, script, take
 
-_TOOLS = "/run/kpatch-lab/tools"
 _HOME = "/root"
 _ROOT_TAG = "root"
-_STEP_TIMEOUT = 30
-
-
-@dataclass(frozen=True)
-class SetupStep:
-    purpose: str  # completes "The guest could not ..."
-    words: tuple[str, ...]
-    kind: FrameKind = FrameKind.RUN
-
-
 _GO_HOME = SetupStep(f"change to {_HOME}", (_HOME,), FrameKind.CHDIR)
 
 
@@ -60,30 +53,14 @@ class GuestSetup:
     def _enter_current_directory(self, guest: Guest) -> None:
         try:
             if directory := self._in_guest(Path.cwd()):
-                timeout = _STEP_TIMEOUT * guest.timeout_scale
+                timeout = STEP_TIMEOUT * guest.timeout_scale
                 guest.agent.request(FrameKind.CHDIR, str(directory), timeout)
         except OSError:
             events.note(f"The guest lacks the current directory, so commands start in {_HOME}.")
 
     def _take(self, step: SetupStep, guest: Guest) -> None:
-        timeout = max(_STEP_TIMEOUT, guest.default_timeout or 0)
-        if step.kind is FrameKind.RUN:
-            done = guest.run(step.words, timeout=timeout)
-            if not done.returncode:
-                return
-            why = done.stderr.strip() or f"status {done.returncode}"
-        else:
-            try:
-                guest.agent.request(step.kind, step.words[0], timeout * guest.timeout_scale)
-                return
-            except OSError as error:
-                why = str(error)
-        if self.unverified:
-            why += f"\nThis kernel's config is unknown. It needs {self.unverified}."
-        raise guest.lab_error(
-            f"The guest could not {step.purpose}: {why}\n"
-            f"Its console ends with:\n{guest.machine.watch.tail}"
-        )
+        hint = f"\nThis kernel's config is unknown. It needs {self.unverified}."
+        take(step, guest, hint if self.unverified else "")
 
     def _in_guest(self, directory: Path) -> Path | None:
         """`directory` has no links in its path, but a share may have been named through one."""
@@ -93,34 +70,51 @@ class GuestSetup:
         return None
 
 
-def plan_setup(config: Config, settings: GuestSettings) -> GuestSetup:
-    """Raises if a kernel with `config` cannot give what `settings` ask for.
-
-    An empty config is that of a prebuilt kernel, and unknown. A setting that takes effect after
-    the boot adds a step here: to `early`, which is part of the snapshot's key, or to `late`.
-    """
-    recipe = read_recipe(settings.image)
+def exports_of(settings: GuestSettings) -> tuple[tuple[str, Share], ...]:
     shares = [(f"share{n}", share) for n, share in enumerate(shares_of(settings.share))]
-    needs = list(kernel_needs(settings))
+    root = [(_ROOT_TAG, Share(Path("/"), writable=False))] if recipe_of(settings).host_root else []
+    return (*root, *shares)
+
+
+def plan_setup(
+    kernel: Kernel, settings: GuestSettings, layout: MachineLayout, scale: int
+) -> GuestSetup:
+    """Raises if `kernel` cannot give what `settings` ask for.
+
+    A setting that takes effect after the boot adds a step here: to `early`, which is part of the
+    snapshot's key, or to `late`.
+    """
+    recipe, exports = recipe_of(settings), exports_of(settings)
+    config, needs = kernel.config, list(layout.needs)  # a prebuilt kernel's may be unknown
     early = _module_steps(config, needs) if config else _optional_module_steps(needs)
-    if early or recipe.boots or shares or settings.net:
-        early.append(_script("tools", "install its tools", shell="/bin/sh"))
+    if early or recipe.boots or exports or settings.net or layout.slots:
+        early.append(script("tools", "install its tools", shell="/bin/sh"))
+    early += (
+        SetupStep(f"load the module {name}", ("modprobe", name), tests_kernel=True)
+        for name in kernel.external_modules
+    )
     if settings.net:
-        early.append(_script("network", "set up its network"))
+        early.append(script("network", "set up its network", NET_MAC))
+    for slot in layout.slots:
+        early += arrival_steps(slot, scale) if slot.device.can_be_saved else ()
 
     late: list[SetupStep] = []
     in_new_root = late if recipe.host_root else early
     if recipe.host_root:
-        in_new_root += _change_root(_script("host-root", "mount the host's root", _ROOT_TAG))
+        in_new_root += _change_root(script("host-root", "mount the host's root", _ROOT_TAG))
+    elif settings.packages:
+        # In a guest, kmod would take minutes to index a distribution's modules.
+        loader = "busybox" if kernel.prebuilt else "kmod"
+        in_new_root += _change_root(script("disk-root", "mount its root", ROOT_DISK), loader)
     elif recipe.debian:
-        in_new_root += _change_root(_script("unpacked-root", "mount its root"))
+        in_new_root += _change_root(script("unpacked-root", "mount its root"))
     if settings.net:
-        in_new_root.append(_script("resolver", "write /etc/resolv.conf"))
-    for tag, share in shares:
-        late.append(_script("share", f"mount {share.path}", tag, str(share.path), share.mode))
-    root = [(_ROOT_TAG, Share(Path("/"), writable=False))] if recipe.host_root else []
+        in_new_root.append(script("resolver", "write /etc/resolv.conf"))
+    for tag, share in exports:
+        if tag != _ROOT_TAG:
+            late.append(script("share", f"mount {share.path}", tag, str(share.path), share.mode))
     unverified = "" if config else _options(needs)
-    return GuestSetup((*root, *shares), tuple(early), tuple(late), unverified)
+    return GuestSetup(exports, tuple(early), tuple(late), unverified)
 
 
 def _module_steps(config: Config, needs: list[Need]) -> list[SetupStep]:
@@ -129,7 +123,7 @@ def _module_steps(config: Config, needs: list[Need]) -> list[SetupStep]:
         options = _options(need for need in lacking if need.feature == feature)
         raise InputError(
             f"{feature} needs {options}, which this kernel is built without. The lab adds such "
-            "options only to a kernel that it builds, when the command line or series.toml asks."
+            "options to a kernel that it builds, when an option, series.toml or a marker asks."
         )
     modular = {
         need.module: need.option for need in needs if need.module and config[need.option] == "m"
@@ -150,16 +144,11 @@ def _options(needs: Iterable[Need]) -> str:
     return ", ".join(dict.fromkeys(f"CONFIG_{need.option}" for need in needs))
 
 
-def _change_root(mount: SetupStep) -> Iterable[SetupStep]:
+def _change_root(mount: SetupStep, module_loader: str = "busybox") -> Iterable[SetupStep]:
     return (
         mount,
-        _script("leave", "mount /proc, /sys and /dev in its new root"),
+        script("leave", "mount /proc, /sys and /dev in its new root"),
         SetupStep("change its root", (f"/{NEW_ROOT}",), FrameKind.SWITCH_ROOT),
-        _script("arrive", "set up its new root"),
+        script("arrive", "set up its new root", module_loader),
         _GO_HOME,
     )
-
-
-def _script(name: str, purpose: str, *arguments: str, shell: str = f"{_TOOLS}/sh") -> SetupStep:
-    text = f"PATH={_TOOLS}:$PATH\n" + read_text(STEPS / f"{name}.rc")
-    return SetupStep(purpose, (shell, "-ec", text, name, *arguments))

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from kpatch_lab.core.errors import GuestCrashed, GuestTimeout, LabError, StopReason
+from kpatch_lab.core.errors import GuestCrashed, GuestFailure, GuestTimeout, LabError, StopReason
 
 CONSOLE_LIMIT = 16 << 20
 _TAIL_LINES = 30
@@ -18,9 +18,11 @@ _GONE = re.compile(rb"end Kernel panic|reboot: (?:System halted|Power off not av
 class Watch:
     """What the threads that read QEMU have seen. They hold `changed` while they update it."""
 
-    def __init__(self) -> None:
+    def __init__(self, faults: list[LabError] | None = None, of_peer: bool = False) -> None:
+        """All boots of a guest and of its peer share one list of `faults`."""
         self.changed = threading.Condition()
-        self.faults: list[LabError] = []
+        self.faults = [] if faults is None else faults
+        self.of_peer = of_peer
         self.give_up_at = ""  # a text on the console after which the guest is of no use
         self._console = bytearray()
         self._kernel_stop: tuple[StopReason, str] | None = None
@@ -41,6 +43,15 @@ class Watch:
 
     def console_has(self, text: str) -> bool:
         return text.encode() in self._console
+
+    def clear_console(self) -> None:
+        with self.changed:
+            self._console.clear()
+
+    def own(self, failure: GuestFailure) -> GuestFailure:
+        """Marks it as this guest's."""
+        failure.in_peer = self.of_peer
+        return failure
 
     def add_console(self, data: bytes) -> None:
         with self.changed:
@@ -79,7 +90,7 @@ class Watch:
             if ready():
                 return
         self.raise_if_stopped()
-        raise GuestTimeout(f"timed out after {timeout:g} s waiting for {what}", self.tail)
+        raise self.own(GuestTimeout(f"timed out after {timeout:g} s waiting for {what}", self.tail))
 
     def raise_if_lab_stopped(self) -> None:
         if self._lab_stop:
@@ -95,7 +106,7 @@ class Watch:
             raise self.fault(LabError(f"{cause}\nQEMU's output ends with:\n{self.tail}"))
         panic = _PANIC.search(self.console)
         reason, cause = (StopReason.PANIC, panic[0]) if panic else self._kernel_stop
-        raise GuestCrashed(cause, self.tail, reason)
+        raise self.own(GuestCrashed(cause, self.tail, reason))
 
     def _let_console_catch_up(self) -> None:
         for _ in range(20):

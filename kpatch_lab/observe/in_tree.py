@@ -1,7 +1,8 @@
-"""Runs the tree's own tests and loads its changed modules. It refuses an empty pass."""
+"""Runs the chosen suites and loads the changed modules. It refuses an empty pass."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from fnmatch import fnmatchcase
 
 from kpatch_lab.build.kunit_suites import defined_suites
 from kpatch_lab.build.userspace.selftests import Selftests, build_selftests
@@ -17,10 +18,12 @@ from kpatch_lab.prepare.in_tree_config import (
     wished_options,
 )
 from kpatch_lab.prepare.kernels import BuiltKernel, Kernels, listed
+from kpatch_lab.prepare.suite_guests import selftest_guest
 from kpatch_lab.suites import kselftest, kunit_results
 from kpatch_lab.suites.cases import Summary, gather_rounds
 from kpatch_lab.suites.kunit import KUnit, matches
 from kpatch_lab.suites.module_loading import load_and_unload
+from kpatch_lab.suites.outside.adapter import Adapter
 from kpatch_lab.suites.target import SuiteTarget
 from kpatch_lab.verdict.observation import Failure, Observation, Runs, Status
 from kpatch_lab.verdict.result import Finding
@@ -39,8 +42,11 @@ class InTreeTests:
         runs = self._load_modules(built, target)
         if self._choice.kunit:
             runs |= self._run_kunit(built, target)
-        for name in self._choice.kselftest:
-            runs |= self._run_selftests(built, target, name)
+        for name in self._choice.targets:
+            guest = selftest_guest(target.settings, self._trees, name)
+            runs |= self._run_selftests(built, target.with_guest(guest), name)
+        for suite in self._choice.outside:
+            runs |= self._run_outside(built, target, suite)
         return runs
 
     def findings(self, patched: Runs) -> Iterator[Finding]:
@@ -97,11 +103,17 @@ class InTreeTests:
         return runs
 
     def _run_selftests(self, built: BuiltKernel, target: SuiteTarget, name: str) -> Runs:
-        ids = self._ids.setdefault((_KSELFTEST, name), set())
+        globs = self._choice.programs_of(name)
+        ids = {entry: self._ids.setdefault((_KSELFTEST, entry), set()) for entry in globs}
         if (tests := self._build(built, name)) is None:
             return {}
         target.log("build-kselftest", name, tests.contents.log)
-        total, done = len(tests.contents.programs) * len(self._rounds), 0
+        programs = [
+            program
+            for program in tests.contents.programs
+            if any(fnmatchcase(program.name, glob) for glob in globs.values())
+        ]
+        total, done = len(programs) * len(self._rounds), 0
         with _stage(f"run the {name} selftests on {built.title}", target) as stage:
 
             def count() -> None:
@@ -109,10 +121,30 @@ class InTreeTests:
                 done += 1
                 stage.progress(done, total, "programs")
 
-            rounds = [kselftest.run_target(target, name, tests, count) for _ in self._rounds]
+            rounds = [
+                kselftest.run_target(target, name, tests, programs, count) for _ in self._rounds
+            ]
         runs = gather_rounds(rounds)
+        for entry, glob in globs.items():
+            chosen = (program.name for program in programs if fnmatchcase(program.name, glob))
+            own = tuple(f"{kselftest.PREFIX}{name}:{program}" for program in chosen)
+            cases = tuple(f"{check_id}." for check_id in own)
+            ids[entry].update(key for key in runs if key in own or key.startswith(cases))
         # The target's own check says nothing unless it has programs or fails to build.
-        ids.update(runs if total or not tests.contents.complete else ())
+        if name in ids and not tests.contents.complete:
+            ids[name].update(runs)
+        return runs
+
+    def _run_outside(self, built: BuiltKernel, target: SuiteTarget, suite: Adapter) -> Runs:
+        tests, runs = suite.tests, Runs()
+        guests = {test.kind: suite.guest_for(test.kind, target.settings) for test in tests}
+        targets = {kind: target.with_guest(guest) for kind, guest in guests.items()}
+        with _stage(f"run {suite.name} on {built.title}", target) as stage:
+            for done, test in enumerate(tests, 1):
+                runs |= gather_rounds([[suite.run(targets[test.kind], test)] for _ in self._rounds])
+                stage.progress(done, len(tests), "tests")
+        for selector, own in suite.selected.items():
+            self._ids[f"--{suite.name}", selector] = set(map(suite.check_id, own))
         return runs
 
     def _build(self, built: BuiltKernel, name: str) -> Selftests | None:

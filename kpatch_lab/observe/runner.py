@@ -28,27 +28,29 @@ from kpatch_lab.verdict.observation import Check, Runs
 
 
 def check_target(
-    built: BuiltKernel, headers: Path, logs: Path, late: LateWatch, policy: FailurePolicy
+    kernels: Kernels,
+    built: BuiltKernel,
+    checks: Sequence[Check],
+    headers: Path,
+    logs: Path,
+    late: LateWatch,
+    policy: FailurePolicy,
 ) -> Target:
+    """With the tools that `checks` ask for, from the kernel's own tree."""
+    assert built.source
+    names = {name for check in checks for name in check.tools}
     return Target(
         cache=built.host.launcher.cache.root,
         kernel=built.kernel.directory,
+        base_kernel=kernels.base.directory,
         headers=headers,
         settings=built.host.settings,
         logs=logs,
         sandboxed=built.host.sandboxed,
         late=late,
         failure_policy=policy,
+        tools=kernels.tools(built.side, built.source, names),
     )
-
-
-def with_tools(
-    target: Target, kernels: Kernels, built: BuiltKernel, checks: Sequence[Check]
-) -> Target:
-    """Those that the checks ask for, from the kernel's own tree."""
-    assert built.source
-    names = {name for check in checks for name in check.tools}
-    return target.model_copy(update={"tools": kernels.tools(built.side, built.source, names)})
 
 
 class KernelRunner:
@@ -120,8 +122,8 @@ class KernelRunner:
             return {}
         headers = (built.kernel if built.is_mutant else self.kernels.patched).headers
         logs, policy = self.out.for_kernel(built), self.failure_policy(built)
-        target = check_target(built, headers, logs, self._late(built), policy)
-        target = with_tools(target, self.kernels, built, checks).model_copy(update={"trace": trace})
+        target = check_target(self.kernels, built, checks, headers, logs, self._late(built), policy)
+        target = target.model_copy(update={"trace": trace})
         repeat = repeat or self._plan.repeat
         return self._suite.run(checks, target, repeat, built.title, meanwhile, until_failure)
 
@@ -142,7 +144,8 @@ class KernelRunner:
             old, new = kernels.base, kernels.patched if built.side == "base" else own
             base, patched = (late_watch(kernels.trees, self._idle_base, one) for one in (old, new))
             added = new.debug_modules.keys() - old.debug_modules.keys()
-            modules = {*base.modules, *patched.modules, *added} & own.debug_modules.keys()
+            modules = {*base.modules, *patched.modules, *added, *own.external_modules}
+            modules &= own.debug_modules.keys()
             self._watches[own.key] = base.model_copy(update={"modules": tuple(sorted(modules))})
         reports = self._late_reports.get(own.key, ())
         return self._watches[own.key].model_copy(update={"boot_reports": reports})

@@ -28,6 +28,16 @@ class PostMortem:
         kept = dump_text(self.dump) if self.dump else ""
         return describe(self.crashes, failure, f"{kept}\n{self.post_mortem}".strip())
 
+    def in_peer(self) -> "PostMortem":
+        def said(text: str) -> str:
+            return f"This happened in the peer.\n{text}".strip()
+
+        crashes = (
+            crash.model_copy(update={"post_mortem": said(crash.post_mortem)})
+            for crash in self.crashes
+        )
+        return PostMortem(tuple(crashes), said(self.post_mortem), self.dump)
+
     def without(self, titles: Collection[str]) -> "PostMortem":
         """Less the crashes that are another test's. The last one ended the guest, and stays."""
         last = self.crashes[-1:]

@@ -35,6 +35,19 @@ class FailurePolicy(Model):
     def examine(
         self, guest: Guest, failure: GuestFailure | None, name: str, new_taint: int = 0
     ) -> PostMortem:
+        in_peer = bool(failure and failure.in_peer)
+        own = self._examine(guest, None if in_peer else failure, name, new_taint)
+        if (peer := guest.linked) is None:
+            return own
+        # The series' line numbers mean nothing in a peer that runs the base.
+        policy = self if peer.kernel == guest.kernel else FailurePolicy(dumps=self.dumps)
+        other = policy._examine(peer, failure if in_peer else None, f"{name}-peer", 0).in_peer()
+        first, second = (other, own) if in_peer or not (failure or own.crashes) else (own, other)
+        return replace(first, crashes=(*first.crashes, *second.crashes))
+
+    def _examine(
+        self, guest: Guest, failure: GuestFailure | None, name: str, new_taint: int
+    ) -> PostMortem:
         dump, added = self._free_dump(name), self.added
         found = collect_post_mortem(guest, failure, new_taint=new_taint, dump=dump, added=added)
         return replace(found, crashes=tuple(self.marked(found.crashes)))

@@ -50,7 +50,7 @@ def watch_boot(
         except GuestFailure as failure:
             told = "\n".join(failure_policy.examine(guest, failure, "boot").told(failure))
             failure_policy.stop(guest, f"The kernel stops soon after its boot: {told}")
-            return LateBoot(console=guest.console, stop=told)
+            return LateBoot(console=guest.consoles, stop=told)
         taint = snapshot.new_taint(health)
         return LateBoot(console=guest.console, new_taint=taint, detectors_off=health.detectors_off)
 

@@ -26,9 +26,10 @@ class LateWatch(Model):
 
     def finish(self, guest: Guest, until: Callable[[], object] = lambda: False) -> Health:
         """Wait, unload the changed modules and wait again. `until` ends it early."""
-        self._wait(guest, until)
-        if not until() and _unload_modules(guest, self.modules):
-            self._wait(guest, until)
+        for each in filter(None, (guest, guest.linked)):
+            self._wait(each, until)
+            if not until() and _unload_modules(each, self.modules):
+                self._wait(each, until)
         return guest.settle()
 
     def left_for_later(self, guest: Guest) -> tuple[str, ...]:

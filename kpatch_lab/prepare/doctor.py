@@ -41,6 +41,7 @@ def diagnose(architectures: Sequence[Arch]) -> Iterator[Diagnosis]:
     for program, package in _FOR_KERNEL_ORG.items():
         yield _try(program, partial(process.require, program, package), False)
     yield _try("sparse", partial(process.require, "sparse", "sparse"), False)
+    yield _try("sqfstar", partial(process.require, "sqfstar", "squashfs-tools"), False)
     for program, package in (LLVM_TOOLS | _FOR_KERNELS_FROM_ELSEWHERE).items():
         yield _try(program, partial(process.require, program, package), False)
     for arch in architectures:

@@ -1,9 +1,13 @@
-"""Which of the tree's own tests a run takes, and the config that they need."""
+"""Which suites and which of their tests a run takes, and the config that they need."""
 
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
 
 from kpatch_lab.build.config.request import Config
 from kpatch_lab.build.failure import BuildFailed
@@ -20,10 +24,12 @@ from kpatch_lab.prepare.trees import Trees
 from kpatch_lab.series.model import Series
 from kpatch_lab.source.store import GitStore, Source
 from kpatch_lab.suites.kunit import matches
+from kpatch_lab.suites.outside import ADAPTERS
+from kpatch_lab.suites.outside.adapter import Adapter
 
 _GLOB = re.compile(r"[^\s\"'.]+(\.[^\s\"']+)?")
 _BUILD_FILE = re.compile(r"Kconfig|Kbuild|Makefile")
-_TARGET = re.compile(r"\w[\w+-]*(/\w[\w+-]*)*", re.A)
+_TARGET = re.compile(r"\w[\w+-]*(/\w[\w+-]*)*(:[\w.*?\[\]+-]+)?", re.A)
 # A fragment is the tree's text, and applies to the base too. So it may only turn options on.
 _WISH = re.compile(r"^CONFIG_(\w+)=([ym])\s*(?:#.*)?$", re.M | re.A)
 
@@ -31,10 +37,20 @@ _WISH = re.compile(r"^CONFIG_(\w+)=([ym])\s*(?:#.*)?$", re.M | re.A)
 @dataclass(frozen=True)
 class InTreeChoice:
     kunit: tuple[str, ...] = ()
-    kselftest: tuple[str, ...] = ()
+    kselftest: tuple[str, ...] = ()  # each TARGET or TARGET:GLOB
+    outside: tuple[Adapter, ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.kunit or self.kselftest)
+        return bool(self.kunit or self.kselftest or self.outside)
+
+    @property
+    def targets(self) -> list[str]:
+        return list(dict.fromkeys(entry.partition(":")[0] for entry in self.kselftest))
+
+    def programs_of(self, target: str) -> dict[str, str]:
+        """Each entry for it, with its glob."""
+        parts = {entry: entry.partition(":") for entry in self.kselftest}
+        return {entry: glob or "*" for entry, (own, _, glob) in parts.items() if own == target}
 
 
 def choose_in_tree(series: Series, plan: Plan) -> InTreeChoice:
@@ -53,18 +69,59 @@ def choose_in_tree(series: Series, plan: Plan) -> InTreeChoice:
     for target in targets:
         if not _TARGET.fullmatch(target):
             raise InputError(
-                f"{target!r} is no kselftest target: name one directory of {SELFTESTS}."
+                f"{target!r} is no kselftest target: name one directory of {SELFTESTS}, or some "
+                "of its programs as in net:udpgso.sh."
             )
-    return InTreeChoice(globs, targets)
+    outside = (_outside(adapter, series, plan) for adapter in ADAPTERS)
+    return InTreeChoice(globs, targets, tuple(filter(None, outside)))
+
+
+def names_outside_suites(series: Series, plan: Plan) -> bool:
+    return any(getattr(own, adapter.name) for own in (series, plan) for adapter in ADAPTERS)
+
+
+def _outside(adapter: type[Adapter], series: Series, plan: Plan) -> Adapter | None:
+    name = adapter.name
+    if not (selectors := getattr(plan, name) or getattr(series, name)):
+        return None
+    if not (directory := getattr(plan, f"{name}_dir") or os.environ.get(_directory_variable(name))):
+        raise InputError(
+            f"Say where you have built {name}, with --{name}-dir or {_directory_variable(name)}."
+        )
+    return _opened(adapter, Path(directory).resolve(), selectors)
+
+
+def _directory_variable(name: str) -> str:
+    return f"KPATCH_LAB_{name.upper()}_DIR"
+
+
+@cache
+def _opened(adapter: type[Adapter], directory: Path, selectors: tuple[str, ...]) -> Adapter:
+    return adapter(directory, selectors)
 
 
 def refuse_unknown_targets(trees: Trees, choice: InTreeChoice) -> None:
     sources = (trees.base, trees.patched) if choice.kselftest else ()
     known = {target for source in sources for target in targets_of(trees.store, source)}
-    for target in choice.kselftest:
+    for target in choice.targets:
         if target not in known:
             nearest = suggestion(target, known)
             raise InputError(f"Neither tree has the kselftest target {target}.{nearest}")
+        # A Makefile may make a program under another name than its source's.
+        words = {
+            word.removesuffix(".c").rpartition("/")[2]
+            for source in sources
+            for path in _files(trees.store, source, f"{SELFTESTS}/{target}")
+            for word in (
+                trees.store.read(source, path).decode(errors="replace").split()
+                if path.endswith("/Makefile")
+                else [path]
+            )
+        }
+        for glob in choice.programs_of(target).values():
+            if not any(fnmatchcase(word, glob) for word in words):
+                nearest = suggestion(glob, words)
+                raise InputError(f"The {target} selftests have no program {glob}.{nearest}")
 
 
 def targets_of(store: GitStore, source: Source) -> set[str]:
@@ -96,13 +153,14 @@ def suites_in_source(trees: Trees, source: Source, globs: Sequence[str]) -> dict
 def with_in_tree_config(host: HostSetup, trees: Trees, choice: InTreeChoice) -> HostSetup:
     """`host` with the options that build the suites, and those that the targets wish for."""
     wanted_options: dict[str, str] = {}
-    for target in choice.kselftest:
+    for target in choice.targets:
         for source in (trees.base, trees.patched):
             wanted_options |= wished_options(trees.store, source, target, host.arch)
-    profile = host.request.profile
-    wanted_options = {
-        name: value for name, value in wanted_options.items() if profile.get(name) != "y"
-    }
+    for suite in choice.outside:
+        wanted_options |= suite.wished_options
+    # Between a module and built-in code, the standard config's choice stands.
+    present = {name for name, value in host.request.profile.items() if value in ("y", "m")}
+    wanted_options = {name: value for name, value in wanted_options.items() if name not in present}
     host = _asking_for(host, wanted_options, {})
     return _with_suites(host, trees, choice.kunit) if choice.kunit else host
 

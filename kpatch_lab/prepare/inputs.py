@@ -28,15 +28,18 @@ def series_to_boot(plan: Plan, *, uncommitted: bool = True) -> Series:
     elif plan.tree and uncommitted:
         series = read_checkout(plan.tree, plan.base)
     else:
-        series = Series("no series")
+        series = Series(", ".join(path.resolve().name for path in plan.module) or "no series")
     return _with_prerequisites(series, plan)
 
 
 def series_to_judge(plan: Plan) -> Series:
-    if not (plan.stored_series or plan.names or plan.tree):
-        raise InputError("Give a SERIES, or test your own checkout with --tree PATH --base REF.")
+    if not (plan.stored_series or plan.names or plan.tree or plan.module):
+        raise InputError(
+            "Give a SERIES or a --module, or run this in a kernel checkout. "
+            "--tree PATH --base REF names one elsewhere."
+        )
     series = series_to_boot(plan)
-    if not (plan.stored_series or plan.names or series.patches):
+    if not (plan.stored_series or plan.names or series.patches or plan.module):
         raise InputError(
             f"The files in {plan.tree} are those of {plan.base or 'HEAD'}, so there is "
             "nothing to compare. Name the commit that your work starts from with --base."

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from kpatch_lab.build.builder import Builder
 from kpatch_lab.build.config.base import BaseConfig, format_changes
 from kpatch_lab.build.config.request import Config, on_top
 from kpatch_lab.build.derive.requested import options_for_request
+from kpatch_lab.build.external_modules import ModuleDoesNotBuild, with_modules
 from kpatch_lab.build.failure import BuildFailed
 from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.build.userspace.tools import build_tool
@@ -54,7 +55,8 @@ class Kernels:
 
     def __init__(self, host: HostSetup, trees: Trees) -> None:
         self.arch = host.arch.name
-        self.host, self.trees = host, trees
+        launcher = replace(host.launcher, base_kernel=lambda: self.base)
+        self.host, self.trees = replace(host, launcher=launcher), trees
         confinement = confinement_of(trees) if host.sandboxed else None
         self.builder = Builder(
             trees.store,
@@ -87,6 +89,19 @@ class Kernels:
 
     @cached_property
     def base(self) -> Kernel:
+        """Without patches, the user's modules are all that sets the patched kernel apart."""
+        if not self.trees.patches:
+            return self._bare_base
+        try:
+            return self._with_modules(self._bare_base, self.trees.base, self.base_config, "base")
+        except ModuleDoesNotBuild as error:
+            events.note(
+                f"The module does not build against the base, which goes without it:\n{error}"
+            )
+            return self._bare_base
+
+    @cached_property
+    def _bare_base(self) -> Kernel:
         if missing := self.builder.dropped(self.trees.base, self.base_config):
             # Fine if the series brings them; if it does not, this says so before any build.
             _ = self.patched_config
@@ -96,16 +111,40 @@ class Kernels:
 
     @cached_property
     def patched(self) -> Kernel:
-        if not self.trees.patches:
-            return self.base
-        config = self.patched_config
-        with self._patches_at_fault(self.trees.patches, self.trees.after_each):
-            return self.builder.build(self.trees.patched, config, self.title("patched"))
+        source = self.trees.patched
+        if self.trees.patches:
+            config = self.patched_config
+            with self._patches_at_fault(self.trees.patches, self.trees.after_each):
+                kernel = self.builder.build(source, config, self.title("patched"))
+        else:
+            kernel, config = self.base, self.base_config
+        with self._module_at_fault():
+            return self._with_modules(kernel, source, config, "patched")
+
+    def _with_modules(self, kernel: Kernel, source: Source, config: Config, side: str) -> Kernel:
+        if not (modules := self.host.modules):
+            return kernel
+        if config.get("MODULES") != "y":
+            raise InputError("--module needs CONFIG_MODULES, which this config lacks.")
+        return with_modules(self.builder, source, config, kernel, modules, self.title(side))
+
+    @contextmanager
+    def _module_at_fault(self) -> Iterator[None]:
+        try:
+            yield
+        except ModuleDoesNotBuild as error:
+            message = f"The module does not build for {self.arch}:\n{error}"
+            if self.trees.patches and not self.base.external_modules:
+                raise LabError(f"With and without the series: {message}") from error
+            raise SeriesError(
+                FindingKind.BUILD, message, file=error.file, line=error.line
+            ) from error
 
     def after(self, number: int, side: str) -> BuiltKernel:
         """With the patches up to `number`. Raises BuildFailed."""
         source, title = self.trees.after_each[number - 1], self.title(f"patch-{number}")
-        kernel = self.builder.build(source, self.config_after(number), title)
+        kernel = self.builder.build(source, config := self.config_after(number), title)
+        kernel = self._with_modules(kernel, source, config, f"patch-{number}")
         return BuiltKernel(self.host, side, kernel, self.trees, source)
 
     def mutant(self, side: str, patches: Sequence[Patch]) -> BuiltKernel:
@@ -115,6 +154,8 @@ class Kernels:
             source = sources[-1]
             config = self._carried(trees.patched, self.patched_config, source, title, self._added)
             kernel = self.builder.build(source, config, title)
+        with self._module_at_fault():
+            kernel = self._with_modules(kernel, source, config, side)
         return BuiltKernel(self.host, side, kernel, trees, source, is_mutant=True)
 
     def tools(self, side: str, source: Source, names: Collection[str]) -> dict[str, Path]:
@@ -251,7 +292,7 @@ class Kernels:
             yield
         except BuildFailed as error:
             # Only a base that builds can put the blame on a patch.
-            if "base" not in vars(self):
+            if "_bare_base" not in vars(self):
                 events.note(f"{error}\nBuilding the base, to see whether it has this error too.")
                 with self.base_at_fault():
                     self.builder.build(self.trees.base, self.base_config, self.title("base"))

@@ -40,6 +40,8 @@ class Plan:
     config: tuple[str, ...] = ()
     base_config: Path | None = None
     kernel: tuple[Path, ...] = ()
+    module: tuple[Path, ...] = ()
+    defconfig: str | None = None
     profile: str | None = None
     llvm: bool = False
     no_derive: bool = False
@@ -53,6 +55,12 @@ class Plan:
     keyword: str | None = None
     kunit: tuple[str, ...] = ()
     kselftest: tuple[str, ...] = ()
+    xfstests: tuple[str, ...] = ()
+    blktests: tuple[str, ...] = ()
+    ltp: tuple[str, ...] = ()
+    xfstests_dir: Path | None = None
+    blktests_dir: Path | None = None
+    ltp_dir: Path | None = None
     repeat: int = 1
     out: Path | None = None
 
@@ -72,6 +80,11 @@ class Plan:
     def chosen_profile(self, series: Series, default: str | None = None) -> str:
         stated = [self.profile, *(part.profile for part in reversed(series.stack))]
         return next((name for name in stated if name is not None), default or self.default_profile)
+
+    def chosen_defconfig(self, series: Series) -> str | None:
+        """None leaves it to the lab."""
+        stated = [self.defconfig, *(part.defconfig for part in reversed(series.stack))]
+        return next(filter(None, stated), None)
 
     def architectures(self, series: Series) -> list[Arch]:
         names = self.arch or series.arch or _inferred_architectures(series)

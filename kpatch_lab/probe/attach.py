@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import drgn
 
@@ -11,6 +12,7 @@ from kpatch_lab.core.errors import LabError
 from kpatch_lab.guest.guest import Guest
 from kpatch_lab.guest.qemu.machine import Machine
 from kpatch_lab.probe import program
+from kpatch_lab.probe.live import ram_of
 
 # What drgn needs to recognise a kernel behind QMP.
 _NEEDED = ("PROC_KCORE", "DEBUG_INFO")
@@ -20,7 +22,7 @@ _programs: dict[Machine, drgn.Program | None] = {}
 
 
 @contextmanager
-def attached(guest: Guest) -> Iterator[drgn.Program]:
+def attached(guest: Guest, as_default: bool = True) -> Iterator[drgn.Program]:
     """A program on the live kernel. It learns of new modules after each `guest.run`."""
     with _as_lab_error(guest, "attach", _hint(guest.kernel)):
         prog = program_of(guest)
@@ -29,20 +31,42 @@ def attached(guest: Guest) -> Iterator[drgn.Program]:
         with _as_lab_error(guest, "read the modules"), guest.paused():
             program.load_debug_info(prog, guest.kernel)
 
+    def follow() -> None:
+        with _as_lab_error(guest, "follow the power cut"):
+            _read_from(prog, guest.machine)
+
     if guest.kernel.debug_modules:
         guest.after_command.append(refresh)
-    drgn.set_default_prog(prog)
+    guest.after_restart.append(follow)
+    if as_default:
+        drgn.set_default_prog(prog)
     try:
         yield prog
     finally:
-        drgn.set_default_prog(None)
+        if as_default:
+            drgn.set_default_prog(None)
         guest.after_command.clear()
+        guest.after_restart.clear()
+
+
+def _read_from(prog: drgn.Program, machine: Machine) -> None:
+    """Another QEMU that has the same kernel at the same place. Later segments hide earlier ones."""
+    memory = os.open(f"/proc/{machine.pid}/mem", os.O_RDONLY)
+    machine.at_end(partial(os.close, memory))
+
+    def read(start: int, _address: int, count: int, offset: int, _physical: bool) -> bytes:
+        return os.pread(memory, count, start + offset)
+
+    for part, start in ram_of(machine):
+        prog.add_memory_segment(part.start, len(part), partial(read, start), True)
 
 
 def program_of(guest: Guest) -> drgn.Program:
     """With debug info for the kernel and for the modules that it has now."""
     program.require_vmlinux(guest.kernel)
-    prog = _connected(guest.machine)
+    # If drgn paused it, QEMU would wait for the disks' threads, and those for drgn's GIL.
+    with guest.paused():
+        prog = _connected(guest.machine)
     if not prog.flags & drgn.ProgramFlags.IS_LINUX_KERNEL:
         program.recognise_kernel(prog, program.ram_ranges(guest.machine.monitor("info mtree -f")))
     program.load_debug_info(prog, guest.kernel)

@@ -30,7 +30,7 @@ _HOST_ADDRESS = re.compile(r"\) is 0x([0-9a-f]+)")
 @dataclass(frozen=True)
 class _View:
     name: str
-    ram: tuple[tuple[range, int], ...]  # physical addresses, and where they start in QEMU
+    ram: tuple[tuple[range, int], ...]
 
 
 _views: dict[Machine, _View] = {}
@@ -46,7 +46,7 @@ def read_guest(guest: Guest, function: Callable[[drgn.Program, *Ts], T], *argume
         with suppress(OSError):  # the host may forbid it, as Yama can
             memory = [cleanup.enter_context(open(f"/proc/{machine.pid}/mem", "rb")).fileno()]
         if machine not in _views:
-            _views[machine] = _View(secrets.token_hex(8), _ram(machine))
+            _views[machine] = _View(secrets.token_hex(8), ram_of(machine))
             machine.at_end(lambda: reader.tell(_forget, _views.pop(machine).name))
         call = partial(_call, _views[machine], kernel, function, arguments)
         try:
@@ -57,7 +57,8 @@ def read_guest(guest: Guest, function: Callable[[drgn.Program, *Ts], T], *argume
             machine.watch.raise_if_lab_stopped()  # an ended QEMU's memory reads as unmapped
 
 
-def _ram(machine: Machine) -> tuple[tuple[range, int], ...]:
+def ram_of(machine: Machine) -> tuple[tuple[range, int], ...]:
+    """Each range of physical addresses, and where it starts in QEMU's own memory."""
     found = (
         (part, _HOST_ADDRESS.search(machine.monitor(f"gpa2hva {part.start:#x}")))
         for part in program.ram_ranges(machine.monitor("info mtree -f"))

@@ -90,7 +90,7 @@ class Attempt:
             # A guest that is silent because QEMU is stuck has not hung.
             guest.machine.execute("query-status")
             self._examine(guest)
-        self.console = guest.console
+        self.console = guest.consoles
         self._reports = self._own_reports(self.console)
         if guest.machine.watch.faults:
             self.note_exception(guest.machine.watch.faults[0])
@@ -129,7 +129,7 @@ class Attempt:
         if failure and self._stop:
             self._post_mortem = hold(failure, self._name, self._new_taint)
             self._stop = (self._stop[0], self._post_mortem.told(failure))
-        elif not self._stop and len(self._own_reports(guest.console)) > len(self._reports):
+        elif not self._stop and len(self._own_reports(guest.consoles)) > len(self._reports):
             self._post_mortem = hold(None, self._name, self._new_taint)
 
     def _own_reports(self, console: str) -> list[KernelReport]:
@@ -156,7 +156,7 @@ class Attempt:
             if self._stop:
                 return
             kind = Failure.HANG if isinstance(error, GuestTimeout) else Failure.CRASH
-            console = self._guest.console if self._guest else ""
+            console = self._guest.consoles if self._guest else ""
             self._stop, self._unexamined = (kind, describe_stop(error, console)), error
         elif isinstance(error, KpatchLabError):
             message, _, detail = str(error).partition("\n")

@@ -19,7 +19,7 @@ from kpatch_lab.core.cache import digest
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.guest.guest import Guest
-from kpatch_lab.guest.snapshot import Launcher
+from kpatch_lab.guest.launcher import Launcher
 from kpatch_lab.postmortem.failure_policy import FailurePolicy
 from kpatch_lab.postmortem.late_reports import LateWatch
 from kpatch_lab.pytest_plugin import markers
@@ -106,11 +106,12 @@ class CheckSession:
             snapshot = launcher.snapshot(target.kernel, guest_settings)
         started = time.monotonic()
         with snapshot.restore(guest_settings.timeout) as guest:
-            guest.compile_workload = compile_workload
+            for each in filter(None, (guest, guest.linked)):
+                each.compile_workload = compile_workload
             attempt = request.node.stash[ATTEMPT]
             attempt.begin(snapshot, guest, time.monotonic() - started)
             for name in markers.tools_of(request.node):
-                guest.put(target.tools[name], f"/usr/local/bin/{name}", 0o755)
+                guest.install(target.tools[name], f"/usr/local/bin/{name}")
             yield guest
             attempt.end(late)
 
@@ -120,6 +121,14 @@ class CheckSession:
         from kpatch_lab.probe.attach import attached
 
         with attached(guest) as prog:
+            yield prog
+
+    @pytest.fixture
+    def peer_prog(self, guest: Guest) -> Iterator["drgn.Program"]:
+        """drgn, attached to the kernel of the guest's peer."""
+        from kpatch_lab.probe.attach import attached
+
+        with attached(guest.peer, as_default=False) as prog:
             yield prog
 
     @pytest.fixture

@@ -56,7 +56,8 @@ def settings_for(item: pytest.Item, settings: GuestSettings) -> GuestSettings:
         where = f"{item.nodeid}: the guest marker"
         if marker.args:
             raise InputError(f"{where} takes keywords only.")
-        settings = settings.overridden_by(validated(GuestSettings, marker.kwargs, where))
+        stated = validated(GuestSettings, marker.kwargs, where)
+        settings = settings.overridden_by(stated.with_files_in(item.path.parent))
     return settings
 
 

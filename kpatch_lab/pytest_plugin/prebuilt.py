@@ -1,6 +1,6 @@
 """`pytest --kernel`: checks on a kernel that is built already."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,13 +34,18 @@ class PrebuiltSession(PlainSession):
     def _arch_of(self, item: pytest.Item) -> str:
         return self._arch
 
-    def _prepare(self, directory: Path, measures: bool, tools: Collection[str]) -> CheckTarget:
+    def _prepare(
+        self, directory: Path, measures: bool, checks: Sequence[pytest.Item]
+    ) -> CheckTarget:
         bare = Series("no series")
         if series := self._series.get(directory):
             events.note(
                 f"The patches and config of {directory.name} are not applied to this kernel."
             )
-            parts = (replace(bare, guest=part.guest) for part in series.stack)
+            parts = (
+                replace(bare, guest=part.guest.with_files_in(part.directory or directory))
+                for part in series.stack
+            )
             bare = replace(bare, requires=tuple(parts))
         built = choose_kernel(bare, self._plan)
         return CheckTarget(

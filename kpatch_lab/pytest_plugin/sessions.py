@@ -6,9 +6,9 @@ import re
 import sys
 import traceback
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import pytest
@@ -20,8 +20,10 @@ from kpatch_lab.core import events
 from kpatch_lab.core.arch import load_arch
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.errors import InputError, KpatchLabError
+from kpatch_lab.core.settings import GuestSettings
+from kpatch_lab.guest.launcher import Launcher
 from kpatch_lab.guest.qemu.command import find_qemu
-from kpatch_lab.guest.snapshot import BootFailed, Launcher
+from kpatch_lab.guest.snapshot import BootFailed
 from kpatch_lab.postmortem.late_boot import idle_boot
 from kpatch_lab.prepare.plan import BenchPlan, Plan
 from kpatch_lab.pytest_plugin import markers
@@ -69,7 +71,8 @@ class LabSession(CheckSession):
     def _target(self) -> CheckTarget:
         target, arch = self._request.target, load_arch(self._request.arch)
         assert target
-        launcher = Launcher(Cache.open(target.cache), find_toolchain(arch), find_qemu(arch))
+        cache, base = Cache.open(target.cache), partial(Kernel, target.base_kernel, arch)
+        launcher = Launcher(cache, find_toolchain(arch), find_qemu(arch), base_kernel=base)
         own = [path.parent for path in (*self._files, *self._request.fixtures)]
         kernel, confined_to = Kernel(target.kernel, arch), own if target.sandboxed else None
         launcher = launcher.tracing(target.trace)
@@ -125,6 +128,7 @@ class LabSession(CheckSession):
                 items.sort(key=lambda item: order[item.nodeid])
         except InputError as error:
             self._send(Message(bad_input=str(error)))
+            items.clear()
         checks = (
             Check(
                 id=item.nodeid,
@@ -132,6 +136,7 @@ class LabSession(CheckSession):
                 measures=_measures(item),
                 needed_options=markers.needed_options(item),
                 tools=markers.tools_of(item),
+                guest=markers.settings_for(item, GuestSettings()),
             )
             for item in items
         )
@@ -217,21 +222,25 @@ class PlainSession(CheckSession):
         """Build before the first check, while progress is still visible."""
         if self._config.option.collectonly or session.testsfailed:
             return
-        wanted = defaultdict[tuple[Path, bool], set[str]](set)
+        wanted = defaultdict[tuple[Path, bool], list[pytest.Item]](list)
         for item in filter(self.is_check, session.items):
-            wanted[self._directory_of(item), _measures(item)].update(markers.tools_of(item))
+            wanted[self._directory_of(item), _measures(item)].append(item)
         with showing_progress():
-            for (directory, measures), tools in wanted.items():
-                self._targets[directory, measures] = self._prepare(directory, measures, tools)
+            for (directory, measures), checks in wanted.items():
+                self._targets[directory, measures] = self._prepare(directory, measures, checks)
 
-    def _prepare(self, directory: Path, measures: bool, tools: Collection[str]) -> CheckTarget:
+    def _prepare(
+        self, directory: Path, measures: bool, checks: Sequence[pytest.Item]
+    ) -> CheckTarget:
         # The lab's sessions never build.
         from kpatch_lab.observe.late_watch import late_watch
         from kpatch_lab.prepare.pipeline import prepare_kernels
         from kpatch_lab.prepare.work_tree import with_work_tree
 
         plan = BenchPlan(arch=self._plan.arch) if measures else self._plan
-        kernels = prepare_kernels(with_work_tree(self._series[directory]), plan)
+        stated = [markers.settings_for(item, GuestSettings()) for item in checks]
+        tools = {name for item in checks for name in markers.tools_of(item)}
+        kernels = prepare_kernels(with_work_tree(self._series[directory]), plan, markers=stated)
         built = kernels.built(self._config.getoption("--kernel-side"))
         host, late = kernels.host, None
         if not measures:

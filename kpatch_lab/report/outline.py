@@ -62,7 +62,7 @@ def folded_checks(result: Result) -> tuple[list[CheckRow], list[Fold]]:
     """The checks to show, with the in-tree ones last and the worst of those first, and the rest."""
     rows, alike, folds = list(check_rows(result)), defaultdict(list), []
     for row in rows:
-        if row.check.origin.is_in_tree:
+        if row.check.origin.is_suite:
             alike[row.check.origin.name.lower(), row.check.arch, row.check.outcome].append(row)
     for (suite, arch, outcome), own in alike.items():
         quiet = outcome in _UNEVENTFUL and len(own) > _MOST_QUIET
@@ -73,7 +73,7 @@ def folded_checks(result: Result) -> tuple[list[CheckRow], list[Fold]]:
             folds.append(Fold(f"{suite} on {arch}: {len(hidden)}{more} {outcome}", hidden))
     folded = {id(row) for fold in folds for row in fold.rows}
     shown = [row for row in rows if id(row) not in folded]
-    shown.sort(key=lambda row: rank(row.state) if row.check.origin.is_in_tree else -1)
+    shown.sort(key=lambda row: rank(row.state) if row.check.origin.is_suite else -1)
     return shown, folds
 
 

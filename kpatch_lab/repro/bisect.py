@@ -9,6 +9,7 @@ from kpatch_lab.core import events
 from kpatch_lab.core.cache import digest
 from kpatch_lab.core.errors import InputError, LabError, SeriesError
 from kpatch_lab.crash.model import Crash
+from kpatch_lab.observe.boot import failure_policy_for
 from kpatch_lab.observe.facts import (
     Fact,
     SeriesUnderTest,
@@ -65,7 +66,7 @@ def _stages(plan: BisectPlan, out: OutputDirectory, search: "_Search") -> Yieldi
     if not bug and not checks:
         raise InputError("These checks only measure, and `bisect` needs one that fails.")
 
-    kernels = prepare_kernels(series, plan)
+    kernels = prepare_kernels(series, plan, markers=[check.guest for check in checks])
     trees = kernels.trees
     yield base_info(plan.base, trees.found, trees)
     steps = (
@@ -76,10 +77,11 @@ def _stages(plan: BisectPlan, out: OutputDirectory, search: "_Search") -> Yieldi
         newest = steps.bad.build(steps.bad.side)
     except SeriesError as error:
         raise LabError(f"The last step cannot be tried. {error}") from error
+    policy = failure_policy_for(trees, trees.patched)  # only the last step's crashes are shown
     probe = (
-        ReproducerProbe(bug, plan, kernels, newest)
+        ReproducerProbe(bug, plan, policy, newest)
         if bug
-        else ChecksProbe(suite, checks, kernels, newest)
+        else ChecksProbe(suite, checks, kernels, policy, newest)
     )
     settings = kernels.host.settings.model_dump_json()
     key = digest(lab_fingerprint(), base.key, newest.kernel.key, probe.identity, settings)

@@ -7,8 +7,7 @@ from kpatch_lab.checks.pytest_runner import Suite
 from kpatch_lab.core.cache import digest
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.crash.model import Crash
-from kpatch_lab.observe.boot import failure_policy_for
-from kpatch_lab.observe.runner import check_target, with_tools
+from kpatch_lab.observe.runner import check_target
 from kpatch_lab.postmortem.failure_policy import FailurePolicy
 from kpatch_lab.prepare.kernels import BuiltKernel, Kernels
 from kpatch_lab.prepare.plan import Plan
@@ -20,8 +19,8 @@ from kpatch_lab.verdict.trials import Trial
 
 
 class ReproducerProbe:
-    def __init__(self, bug: Bug, plan: Plan, kernels: Kernels, newest: BuiltKernel) -> None:
-        self._bug, self._plan, self._policy = bug, plan, _policy_of(kernels)
+    def __init__(self, bug: Bug, plan: Plan, policy: FailurePolicy, newest: BuiltKernel) -> None:
+        self._bug, self._plan, self._policy = bug, plan, policy
         self._program = bug.program(newest)
         self._runners: dict[str, ReproRunner] = {}
         self.title = bug.title  # the failure to look for, if the user has named it
@@ -43,10 +42,15 @@ class ChecksProbe:
     title: str | None = None
 
     def __init__(
-        self, suite: Suite, checks: Sequence[Check], kernels: Kernels, newest: BuiltKernel
+        self,
+        suite: Suite,
+        checks: Sequence[Check],
+        kernels: Kernels,
+        policy: FailurePolicy,
+        newest: BuiltKernel,
     ) -> None:
         self._suite, self._checks, self._headers = suite, checks, newest.kernel.headers
-        self._kernels, self._policy = kernels, _policy_of(kernels)
+        self._kernels, self._policy = kernels, policy
         self.owners: dict[str, str] = {}
         self._crashes: dict[str, dict[str, Crash]] = {}
         # The files that the checks read are watched apart.
@@ -55,8 +59,9 @@ class ChecksProbe:
     def on(self, kernel: BootedKernel, wanted: str | None) -> RunTrial:
         built, wanted_check = kernel.built, self.owners.get(wanted or "")
         checks = [check for check in self._checks if wanted_check in (None, check.id)]
-        target = check_target(built, self._headers, kernel.logs, kernel.late, self._policy)
-        target = with_tools(target, self._kernels, built, checks)
+        target = check_target(
+            self._kernels, built, checks, self._headers, kernel.logs, kernel.late, self._policy
+        )
 
         def trial(_: threading.Event) -> Trial:
             runs = [run for (run,) in self._suite.run(checks, target, 1, "").values()]
@@ -75,11 +80,6 @@ class ChecksProbe:
 
 
 Probe = ReproducerProbe | ChecksProbe
-
-
-def _policy_of(kernels: Kernels) -> FailurePolicy:
-    """Only the last step's crashes are shown."""
-    return failure_policy_for(kernels.trees, kernels.trees.patched)
 
 
 def _titles(run: Observation) -> list[str]:

@@ -81,7 +81,7 @@ class Bug:
     def runner(
         self, program: Reproducer, kernel: BootedKernel, plan: Plan, policy: FailurePolicy
     ) -> ReproRunner:
-        timeout = kernel.built.host.settings.timeout * kernel.snapshot.timeout_scale
+        timeout = kernel.built.host.settings.timeout * kernel.snapshot.plan.timeout_scale
         seconds = plan.timeout or timeout * _SHARE_OF_THE_TIMEOUT
         policy = policy.model_copy(update={"dumps": kernel.logs if plan.keep_dump else None})
         return ReproRunner(program, kernel, seconds, policy, self.report, self.title)

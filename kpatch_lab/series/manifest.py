@@ -1,6 +1,6 @@
 """The format of series.toml."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StrictInt, field_validator
 
@@ -31,7 +31,13 @@ class Manifest(Model):
     links: Strings = Field(default=(), description="addresses of its threads")
     kunit: Strings = Field(default=(), description="globs of the KUnit tests to run")
     kselftest: Strings = Field(
-        default=(), description="directories of `tools/testing/selftests` to run"
+        default=(), description="directories of `tools/testing/selftests` to run, or `DIR:PROGRAM`"
+    )
+    xfstests: Strings = Field(default=(), description="groups or tests of xfstests to run")
+    blktests: Strings = Field(default=(), description="groups or tests of blktests to run")
+    ltp: Strings = Field(default=(), description="groups or tests of LTP to run")
+    defconfig: Literal["small", "standard"] | None = Field(
+        default=None, description="the config to start from; by default the smallest that serves"
     )
     profile: str | None = Field(
         default=None, description="the kernel's detectors: `default`, `plain` or `debug`"

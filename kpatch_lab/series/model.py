@@ -102,6 +102,10 @@ class Series:
     links: tuple[str, ...] = ()
     kunit: tuple[str, ...] = ()  # globs
     kselftest: tuple[str, ...] = ()  # targets
+    xfstests: tuple[str, ...] = ()
+    blktests: tuple[str, ...] = ()
+    ltp: tuple[str, ...] = ()
+    defconfig: str | None = None
     profile: str | None = None
     guest: "GuestSettings" = field(default_factory=_default_guest)
     policy: "Policy" = field(default_factory=_default_policy)

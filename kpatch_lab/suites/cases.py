@@ -91,6 +91,13 @@ def failed(
     )
 
 
+def failed_saying(
+    check_id: str, heading: str, telling: Iterable[str], log: Iterable[str]
+) -> Observation:
+    """Of its `log`, the `telling` lines set this failure apart from another of the same test."""
+    return failed(check_id, _telling(heading, list(telling)), log)
+
+
 def skipped(check_id: str, reason: str) -> Observation:
     return Observation(id=check_id, status=Status.SKIPPED, message=reason)
 

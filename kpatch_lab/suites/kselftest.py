@@ -3,7 +3,6 @@
 import re
 import signal
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import PurePosixPath
 
 from kpatch_lab.build.userspace.selftests import Program, Selftests
@@ -11,24 +10,30 @@ from kpatch_lab.core.errors import GuestFailure, LabError
 from kpatch_lab.guest.guest import Guest
 from kpatch_lab.suites.cases import Cases, Summary, failed, lab_fault, observed, skipped, summary
 from kpatch_lab.suites.ktap import parse_ktap
+from kpatch_lab.suites.programs import observe_program, unpack
 from kpatch_lab.suites.target import SuiteTarget
 from kpatch_lab.verdict.observation import Observation, Status
 
 PREFIX = "kselftest::"
 _DEFAULT_TIMEOUT = 45  # kselftest's own
-_OUTPUT_LIMIT = 16 << 20
 _STATUSES = {0: Status.PASSED, 2: Status.SKIPPED, 4: Status.SKIPPED}  # 2 is an expected failure
-_NO_SUCH_COMMAND = re.compile(r"^\S+: (?:line \d+: )?(\S+): not found$", re.M)
+# As busybox, dash and bash say it.
+_NO_SUCH_COMMAND = re.compile(r"^\S+: (?:(?:line )?\d+: )?(\S+): (?:command )?not found$", re.M)
 _EMPTY_PLAN = re.compile(r"^1\.\.0\b", re.M)
-_RUN = 'cd "$1" && shift && exec "$@" 2>&1'
+_RUN = 'cd "$1" && shift && exec "$@"'
 
 
 def run_target(
-    target: SuiteTarget, name: str, built: Selftests, after_each: Callable[[], None]
+    target: SuiteTarget,
+    name: str,
+    built: Selftests,
+    programs: Sequence[Program],
+    after_each: Callable[[], None],
 ) -> list[Observation]:
+    """`programs` are all of the target's, or those that were chosen."""
     cases, contents = Cases(), built.contents
     log = contents.log.splitlines()
-    for program in contents.programs:
+    for program in programs:
         check_id = cases.unique(f"{PREFIX}{name}:{program.name}")
         if program.path is None:
             cases.add(failed(check_id, "it does not build", log))
@@ -43,7 +48,7 @@ def run_target(
     overall: Observation = summary(PREFIX + name, cases.seen)
     if not contents.complete:
         overall = failed(overall.id, "not all of it builds", log)
-        unbuilt = [program.name for program in contents.programs if program.path is None]
+        unbuilt = [program.name for program in programs if program.path is None]
         if ids := tuple(f"{overall.id}:{program}" for program in unbuilt):
             overall = Summary(**dict(overall), cases=ids)
     return [*cases.seen, overall]
@@ -81,31 +86,18 @@ def judge_program(
 def _run(
     target: SuiteTarget, built: Selftests, program: Program, check_id: str, cases: Cases
 ) -> Observation:
-    output, start = bytearray(), len(cases.seen)
+    start, path = len(cases.seen), PurePosixPath(program.path or "")
 
-    def judge(code: int | None, stop: Observation | None) -> list[Observation]:
-        text, name = output.decode(errors="replace"), check_id.removeprefix(PREFIX)
-        target.log("kselftest", name, f"{text}\n--- console ---\n{guest.console}")
-        if len(output) > _OUTPUT_LIMIT:
-            raise LabError(f"It wrote over {_OUTPUT_LIMIT >> 20} MiB.")
-        own = judge_program(check_id, text, code, stop, cases)
+    def judge(output: str, code: int | None, stop: Observation | None) -> list[Observation]:
+        own = judge_program(check_id, output, code, stop, cases)
         return [*cases.seen[start:], own]
 
     with target.snapshot.restore(target.settings.timeout) as guest:
-        _unpack(guest, built.archive)
+        unpack(guest, built.archive, target.settings)
         if lacking := _lacking_interpreter(guest, program.interpreter):
             return skipped(check_id, f"it needs {lacking}, which the guest lacks")
-        test = partial(_execute, guest, program, _timeout(target, built), output)
-        return target.observe(guest, check_id, test, judge)
-
-
-def _unpack(guest: Guest, archive: bytes) -> None:
-    try:
-        done = guest.run(["tar", "-x", "-C", "/"], input=archive)
-    except GuestFailure as failure:
-        raise LabError(f"The selftests could not be copied into the guest: {failure}") from failure
-    if done.returncode:
-        raise LabError(f"The selftests could not be unpacked in the guest: {done.stderr.strip()}")
+        command = ["sh", "-c", _RUN, "sh", str(path.parent), *program.interpreter, f"./{path.name}"]
+        return observe_program(target, guest, check_id, command, _timeout(target, built), judge)
 
 
 def _lacking_interpreter(guest: Guest, words: Sequence[str]) -> str | None:
@@ -118,19 +110,6 @@ def _lacking_interpreter(guest: Guest, words: Sequence[str]) -> str | None:
     except GuestFailure as failure:
         raise LabError(f"The guest stopped before the test began: {failure}") from failure
     return words[0] if found.returncode else None
-
-
-def _execute(guest: Guest, program: Program, timeout: float, output: bytearray) -> int:
-    def keep(data: bytes) -> None:
-        if len(output) <= _OUTPUT_LIMIT:
-            output.extend(data)
-
-    path = PurePosixPath(program.path or "")
-    command = ["sh", "-c", _RUN, "sh", str(path.parent), *program.interpreter, f"./{path.name}"]
-    process = guest.stream(command, (keep, keep), tty=False)
-    process.args = program.name
-    process.close_stdin()
-    return process.wait(timeout).returncode
 
 
 def _timeout(target: SuiteTarget, built: Selftests) -> float:

@@ -135,7 +135,7 @@ class KUnit:
 
     def _boot(self, guest: Guest) -> None:
         """A long suite gets more time for as long as results keep coming."""
-        results, image = 0, self._target.launcher.image(self._target.settings.image)
+        results, image = 0, self._target.launcher.image(self._target.settings)
         while True:
             try:
                 return guest.boot(image.setup)

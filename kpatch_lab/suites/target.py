@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -13,7 +13,8 @@ from kpatch_lab.core.errors import GuestFailure
 from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.crash.reports import read_reports
 from kpatch_lab.guest.guest import Guest
-from kpatch_lab.guest.snapshot import Launcher, Snapshot
+from kpatch_lab.guest.launcher import Launcher
+from kpatch_lab.guest.snapshot import Snapshot
 from kpatch_lab.guest.trace import Trace
 from kpatch_lab.postmortem.failure_policy import FailurePolicy
 from kpatch_lab.postmortem.late_reports import LateWatch
@@ -36,6 +37,9 @@ class SuiteTarget:
     @cached_property
     def snapshot(self) -> Snapshot:
         return self.launcher.tracing(self.trace).snapshot(self.kernel, self.settings)
+
+    def with_guest(self, settings: GuestSettings) -> "SuiteTarget":
+        return replace(self, settings=self.settings.overridden_by(settings))
 
     def unbooted(self, cmdline: str, cleanup: ExitStack) -> Guest:
         """A guest whose boot is itself the test, and so must never come from the cache."""
@@ -62,7 +66,7 @@ class SuiteTarget:
             failure = error
         taint = self.snapshot.new_taint(health)
         found = self.failure_policy.examine(guest, failure, check_id, taint)
-        console = guest.console
+        console = guest.consoles
         stop = stopped(check_id, failure, console, found) if failure else None
         *cases, own = judge(returned, stop)
         reports = self.late.not_of_the_boot(read_reports(console, taint))

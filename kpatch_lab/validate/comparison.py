@@ -50,7 +50,10 @@ class Comparison:
 
 
 def compare_kernels(job: ArchJob, host: HostSetup, out: OutputDirectory) -> Yielding[Comparison]:
-    kernels = prepare_kernels(job.series, job.plan, "base", host=host, trees=job.trees)
+    markers = [check.guest for check in job.checks]
+    kernels = prepare_kernels(
+        job.series, job.plan, "base", host=host, trees=job.trees, markers=markers
+    )
     in_tree = choose_in_tree(job.series, job.plan)
     runner = KernelRunner(kernels, job.plan, job.suite, in_tree, out)
     checks = [check for check in job.checks if not check.measures]

@@ -73,7 +73,8 @@ def _without_detectors(
     plan = replace(job.plan, profile=profile)
     with events.unheard():
         host = prepare_host(kernels.host.arch, job.series, plan, job.sandboxed)
-    plain = prepare_kernels(job.series, plan, "base", host=host, trees=job.trees)
+    markers = [check.guest for check in job.checks]
+    plain = prepare_kernels(job.series, plan, "base", host=host, trees=job.trees, markers=markers)
     if plain.given_up and not kernels.given_up:
         raise LabError(
             "Without detectors the derived config does not work, so nothing was measured."

@@ -114,7 +114,7 @@ def _find_trees(plan: RunPlan, tested: SeriesUnderTest) -> Yielding[Trees | None
     if trees.substitute and not plan.trusts_series:
         yield inconclusive(FindingKind.BASE, _NOT_ITS_BASE.format((declared or "")[:12]))
         return None
-    if not series.patches:
+    if not series.patches and not plan.module:
         yield inconclusive(FindingKind.EMPTY, _NO_PATCHES)
     return trees
 
@@ -123,7 +123,8 @@ def _judge_coverage(
     job: ArchJob, architectures: Sequence[Arch], facts: Sequence[Fact]
 ) -> Yielding[None]:
     trees, traced = job.trees, job.plan.traces_coverage
-    selftests = choose_in_tree(job.series, job.plan).kselftest
+    chosen = choose_in_tree(job.series, job.plan).kselftest
+    selftests = [entry for entry in chosen if ":" not in entry]  # those that run whole
     scope = Scope(
         trees.changed,
         trees.changed_code if traced else (),

@@ -1,9 +1,12 @@
 """What one run of one check on one kernel showed."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import field_serializer
 
 from kpatch_lab.core.data import Model
+from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.crash.model import Crash
 from kpatch_lab.crash.reports import KernelReport
 
@@ -45,6 +48,11 @@ class Check(Model):
     needed_options: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
     foreign: bool = False  # it is not the series' own, so it may fail on the base as well
+    guest: GuestSettings = GuestSettings()  # what its markers state
+
+    @field_serializer("guest")
+    def _only_what_is_stated(self, guest: GuestSettings) -> dict[str, Any]:
+        return guest.model_dump(exclude_unset=True)
 
     def is_named(self, name: str) -> bool:
         """Whether `name` is this check's id or its tail, with or without parameters."""

@@ -43,6 +43,9 @@ class CheckOrigin(StrEnum):
     BUILT_IN = "built-in::"
     KUNIT = "kunit::"
     KSELFTEST = "kselftest::"
+    XFSTESTS = "xfstests::"
+    BLKTESTS = "blktests::"
+    LTP = "ltp::"
     PYTEST = ""
 
     @property
@@ -50,8 +53,8 @@ class CheckOrigin(StrEnum):
         return self in (CheckOrigin.MODULE, CheckOrigin.BUILT_IN)
 
     @property
-    def is_in_tree(self) -> bool:
-        return self in (CheckOrigin.KUNIT, CheckOrigin.KSELFTEST)
+    def is_suite(self) -> bool:
+        return not self.is_built_in and self is not CheckOrigin.PYTEST
 
 
 class Severity(StrEnum):

@@ -41,16 +41,16 @@ def chosen(tmp_path_factory):
 @pytest.fixture
 def planned(monkeypatch):
     """What goes wrong in each of the next boots. A boot takes its entry out."""
-    launch, faults = snapshot._launch, []
+    launch, faults = snapshot.BootPlan.launch, []
 
-    def launch_with_fault(kernel, command, *args, **kwargs):
+    def launch_with_fault(plan, *args, **kwargs):
         if faults:
-            argv = list(command.argv)
+            argv = list(plan.command.argv)
             argv[argv.index("-append") + 1] += f" lab_race={faults.pop(0)}"
-            command = replace(command, argv=tuple(argv))
-        return launch(kernel, command, *args, **kwargs)
+            plan = replace(plan, command=replace(plan.command, argv=tuple(argv)))
+        return launch(plan, *args, **kwargs)
 
-    monkeypatch.setattr(snapshot, "_launch", launch_with_fault)
+    monkeypatch.setattr(snapshot.BootPlan, "launch", launch_with_fault)
     return faults
 
 

@@ -21,16 +21,20 @@ def test_debians_programs_run(arch):
     assert done.stdout.split() == ["/root", "root", "init", "(GNU", MACHINES[arch], "exit_group(0)"]
 
 
-def test_markers_choose_the_image_but_cannot_add_to_the_kernel(tmp_path):
+def test_markers_choose_the_image_but_a_fixture_cannot_add_to_the_kernel(tmp_path):
     checks = """
     @pytest.mark.guest(image="debian", memory=64, timeout=120)
     def test_debian(guest):
         assert "GNU bash" in guest.run("bash --version").stdout
 
-    @pytest.mark.proves
-    @pytest.mark.guest(net=True)
-    def test_net(guest):
-        pass
+    class TestNet:
+        @pytest.fixture
+        def guest_settings(self, guest_settings):
+            return guest_settings.model_copy(update={"net": True})
+
+        @pytest.mark.proves
+        def test_net(self, guest):
+            pass
     """
     patch = write_patch(tmp_path / "a.patch", "say more", appended("README", "More.\n"))
     status, result = run(tmp_path, patch, "--base", "6.12", checks=checks)

@@ -13,7 +13,9 @@ from tests.support.lab import series_of_edits
 
 
 def plain_kernels(series, *config):
-    return prepare_kernels(series, Plan(base="6.12", no_derive=True, config=config))
+    return prepare_kernels(
+        series, Plan(base="6.12", defconfig="small", no_derive=True, config=config)
+    )
 
 
 def test_the_net_selftests_get_all_their_options():

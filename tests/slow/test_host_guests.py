@@ -1,4 +1,4 @@
-"""--image host, --share and --net, all on one kernel: the base with their options."""
+"""--image host, --share and --net, all on one kernel: the standard base."""
 
 import socket
 import sys
@@ -11,7 +11,7 @@ import pytest
 from kpatch_lab.core import process
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.core.settings import GuestSettings
-from kpatch_lab.guest.setup import SetupStep
+from kpatch_lab.guest.steps import SetupStep
 from kpatch_lab.prepare.pipeline import choose_kernel
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.series.model import Series
@@ -144,7 +144,8 @@ def test_crash_while_mounting_is_an_error_and_no_failure_of_the_check(directory)
     chosen = choose_kernel(Series("base"), Plan(base="6.12", guest=GuestSettings(share=directory)))
     snapshot = chosen.host.launcher.snapshot(chosen.kernel, chosen.host.settings)
     crash = SetupStep("crash", ("sh", "-c", "echo c >/proc/sysrq-trigger"))
-    doomed = replace(snapshot, guest_setup=replace(snapshot.guest_setup, after_restoring=(crash,)))
+    guest_setup = replace(snapshot.plan.guest_setup, after_restoring=(crash,))
+    doomed = replace(snapshot, plan=replace(snapshot.plan, guest_setup=guest_setup))
 
     with pytest.raises(LabError, match="sysrq triggered crash"), doomed.restore(120):
         pass

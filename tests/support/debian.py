@@ -10,6 +10,7 @@ from kpatch_lab.build.toolchain import find_toolchain
 from kpatch_lab.core import apt
 from kpatch_lab.core.arch import load_arch
 from kpatch_lab.core.cache import Cache
+from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.guest.image.initramfs import make_image
 
 # It depends on the debug package of the current point release, whose name holds the release.
@@ -51,7 +52,7 @@ def fetch_packages():
             f"NOT TESTED: real guests and drgn. They boot Debian's kernel package, and on "
             f"{system['NAME']} {error}. `make test-kernels` builds a kernel instead."
         )
-    make_image(cache, find_toolchain(load_arch("x86_64")), "busybox")  # while apt is in reach
+    make_image(cache, find_toolchain(load_arch("x86_64")), GuestSettings())  # while apt is in reach
     (debug,) = directory.glob("*-dbg_*.deb")
     (image,) = set(directory.glob("*.deb")) - {debug}
     return Packages(cache, image, debug)

@@ -5,12 +5,14 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
-from types import SimpleNamespace
 
 from kpatch_lab.build.config.request import config_request
 from kpatch_lab.build.toolchain import find_toolchain
 from kpatch_lab.core.arch import load_arch
 from kpatch_lab.core.cache import Cache
+from kpatch_lab.core.settings import GuestSettings
+from kpatch_lab.guest.launcher import Launcher
+from kpatch_lab.prepare.host_setup import HostSetup
 from kpatch_lab.prepare.kernels import Kernels
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.prepare.trees import prepare_trees
@@ -29,13 +31,14 @@ def kernels(repo, *config, base="v6.12", sandboxed=False):
     files = [name for name in repo.patch_files(since=base) if name]
     series = read_series(files) if files else Series("none")
     trees = prepare_trees(cache, series, Plan(base=base, tree=repo.path))
-    host = SimpleNamespace(
-        arch=ARCH,
-        toolchain=find_toolchain(ARCH),
-        request=config_request(ARCH, config),
-        sandboxed=sandboxed,
-    )
-    return Kernels(host, trees)
+    return Kernels(toy_host(config_request(ARCH, config), sandboxed), trees)
+
+
+def toy_host(request, sandboxed=False, arch=ARCH):
+    """It has no QEMU."""
+    toolchain = find_toolchain(arch)
+    launcher = Launcher(Cache.open(), toolchain, None)
+    return HostSetup(arch, toolchain, launcher, request, GuestSettings(), sandboxed)
 
 
 def says(kernel):

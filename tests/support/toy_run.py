@@ -2,7 +2,6 @@
 
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 from kpatch_lab.build.config.request import config_request
 from kpatch_lab.build.toolchain import find_toolchain
@@ -12,6 +11,9 @@ from kpatch_lab.core import process
 from kpatch_lab.core.arch import load_arch
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.scratch import scratch_directory
+from kpatch_lab.core.settings import GuestSettings
+from kpatch_lab.guest.launcher import Launcher
+from kpatch_lab.prepare.host_setup import HostSetup
 from kpatch_lab.prepare.inputs import series_to_judge
 from kpatch_lab.prepare.kernels import Kernels
 from kpatch_lab.prepare.plan import Plan
@@ -22,8 +24,9 @@ with showing_progress(), tidying_the_cache(), exit_statuses(), scratch_directory
     plan = Plan(base="6.12", names=(str(given),))
     plan = Plan(base="v6.12", tree=given) if given.is_dir() else plan
     series = series_to_judge(plan)
-    tools = {"toolchain": find_toolchain(arch), "request": config_request(arch, ())}
-    host = SimpleNamespace(arch=arch, sandboxed=False, **tools)
+    toolchain = find_toolchain(arch)
+    launcher = Launcher(Cache.open(), toolchain, None)
+    host = HostSetup(arch, toolchain, launcher, config_request(arch, ()), GuestSettings(), False)
     kernels = Kernels(host, prepare_trees(Cache.open(), series, plan))
     for kernel in (kernels.base, kernels.patched):
         (scratch / "vmlinux").write_bytes(kernel.vmlinux.read_bytes())

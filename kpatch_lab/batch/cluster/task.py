@@ -17,6 +17,7 @@ from kpatch_lab.core.scratch import scratch_directory
 from kpatch_lab.observe.facts import Fact, Yielding, record
 from kpatch_lab.observe.output import OutputDirectory
 from kpatch_lab.prepare.host_setup import prepare_host
+from kpatch_lab.prepare.in_tree_config import names_outside_suites
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.prepare.trust import require_sandbox
 from kpatch_lab.prepare.user_files import files_of_run, is_fragment, with_what_they_name
@@ -45,8 +46,12 @@ class TaskResult:
 
 
 def refuse_what_cannot_travel(series: Series, plan: Plan) -> None:
+    guests = (plan.guest, *(part.guest for part in series.stack))
     given = {
-        "a shared directory": plan.guest.share or any(part.guest.share for part in series.stack),
+        "a shared directory": any(guest.share for guest in guests),
+        "a file given with --disk or --device": plan.guest.disk_images or plan.guest.device_files,
+        "--module": plan.module,
+        "xfstests, blktests or LTP": names_outside_suites(series, plan),
         "--keep-dump": plan.keep_dump,
         "--on-failure": plan.on_failure,
     }

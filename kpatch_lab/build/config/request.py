@@ -13,6 +13,7 @@ from kpatch_lab.core.arch import Arch
 from kpatch_lab.core.data import VMIMAGES, read_text
 from kpatch_lab.core.errors import InputError
 
+SMALL, STANDARD = "small", "standard"
 AGENT_NEEDS = ("BINFMT_ELF", "BLK_DEV_INITRD", "DEVTMPFS", "PROC_FS", "SYSFS", "VIRTIO_CONSOLE")
 _ALWAYS_ON = {
     **dict.fromkeys(("BUG", "PRINTK", "KALLSYMS"), "without it kernel warnings go unseen"),
@@ -33,11 +34,12 @@ class ConfigRequest:
     whole: BaseConfig | None = None
     detectors: frozenset[str] = frozenset()  # of the profile's options
     wished: Config = field(default_factory=dict)
+    standard: bool = False  # whether the profile has the standard config's options
 
     @property
-    def instrumented(self) -> bool:
-        """Such kernels share no object with the others."""
-        return bool(self.detectors)
+    def flavour(self) -> str:
+        """Kernels of different flavours share no object, so each has its own workspace."""
+        return "-standard" * self.standard + "-detectors" * bool(self.detectors)
 
     @property
     def yielding(self) -> frozenset[str]:
@@ -52,6 +54,11 @@ class ConfigRequest:
     def start(self) -> Config | None:
         """The config to carry over to a tree. Without one, all but the profile is off."""
         return on_top(self.whole.usable, self.profile) if self.whole else None
+
+    def as_standard(self, arch: Arch) -> "ConfigRequest":
+        text = _defconfig(STANDARD) + arch.standard_config
+        profile = {**parse_options(text, "the standard config"), **self.profile}
+        return replace(self, profile=profile, standard=True)
 
     def without_werror(self) -> "ConfigRequest":
         """A warning is then judged against the base's, and does not stop the build."""
@@ -95,9 +102,13 @@ def config_request(
     if whole:
         base = read_base_config(whole, arch, dict.fromkeys(_ALWAYS_ON, "y"))
         return ConfigRequest(base.needed, required, base)
-    text = read_text(VMIMAGES / "profile.config") + arch.config + detectors
+    text = _defconfig(SMALL) + arch.config + detectors
     names = frozenset(parse_options(detectors, "the profile"))
     return ConfigRequest(parse_options(text, "the profile"), required, detectors=names)
+
+
+def _defconfig(name: str) -> str:
+    return read_text(VMIMAGES / "defconfigs" / f"{name}.config")
 
 
 def on_top(config: Config, options: Config) -> dict[str, str]:

@@ -22,6 +22,7 @@ SELFTESTS = "tools/testing/selftests"
 _IN_GUEST = "/kselftest"
 _SCRATCH = "kselftest"
 _NOT_SHIPPED = (".c", ".h", ".o", ".d", ".S", ".a")
+_USES_NET_LIBRARY = re.compile(r"(drivers/)?net(/|$)")
 _LONGEST_TIMEOUT = 3600
 
 
@@ -77,10 +78,12 @@ def _pack(toolchain: Toolchain, top: Path, target: str, made: bool, log: str) ->
     home = root / target
     included = (Path(os.path.normpath(home / name)) for name in _text(top / "includes").split())
     candidates = [*sorted(home.rglob("*")), *(root / "kselftest").glob("*"), *included]
+    if _USES_NET_LIBRARY.match(target):
+        candidates += [*sorted((root / "net/lib").rglob("*")), root / "kselftest-list.txt"]
     shipped = {
         path: f"{_IN_GUEST}/{path.relative_to(root)}"
         for path in candidates
-        if path.is_relative_to(root) and path.is_file() and path.suffix not in _NOT_SHIPPED
+        if path.is_relative_to(root) and path.is_file() and _is_for_the_guest(path)
     }
     libraries = find_libraries(toolchain, shipped)
 
@@ -108,10 +111,14 @@ def _pack(toolchain: Toolchain, top: Path, target: str, made: bool, log: str) ->
         log=log,
     )
     files = {name: path for path, name in shipped.items()} | libraries.files
-    return Selftests(contents, _tar(files))
+    return Selftests(contents, pack_files(files))
 
 
-def _tar(files: Mapping[str, Path]) -> bytes:
+def _is_for_the_guest(path: Path) -> bool:
+    return path.suffix not in _NOT_SHIPPED or path.name.endswith(".bpf.o")
+
+
+def pack_files(files: Mapping[str, Path]) -> bytes:
     stream = io.BytesIO()
     with tarfile.open(fileobj=stream, mode="w", format=tarfile.GNU_FORMAT) as archive:
         written: dict[Path, str] = {}

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from elftools.common.exceptions import ELFError
@@ -16,12 +16,14 @@ from kpatch_lab.core.apt import Package, PackageUnavailable, unpack_package
 from kpatch_lab.core.cache import Cache, digest, file_sha256
 from kpatch_lab.core.data import VMIMAGES
 from kpatch_lab.core.errors import InputError, LabError
+from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.guest.image.cpio import CpioWriter
-from kpatch_lab.guest.image.debian import debian_archive
+from kpatch_lab.guest.image.debian import debian_archive, debian_disk
 from kpatch_lab.guest.image.recipe import IMAGES, ImageRecipe, StaticProgram, recipe_for
 
 # An archive lies in memory beside its unpacked files, and those may fill only half of the rest.
 _MEMORY_PER_BYTE = 3
+_FOR_PACKAGES = 256  # MiB for their programs, whatever the size of the root
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Image:
     archive: Path
     setup: tuple[str, ...]
     memory: int = 0  # MiB that a guest needs on top of its own to hold it
+    root: Path | None = None  # a squashfs, which a guest has as a disk
 
     def initramfs_for(self, cache: Cache, kernel: Kernel) -> Path:
         """The image together with the kernel's modules."""
@@ -50,13 +53,16 @@ class Image:
         return cache.entry("images", key, write) / "initramfs"
 
 
-def make_image(cache: Cache, toolchain: Toolchain, name: str) -> Image:
-    recipe = recipe_for(toolchain.arch, name)
+def make_image(cache: Cache, toolchain: Toolchain, settings: GuestSettings) -> Image:
+    recipe = recipe_for(toolchain.arch, settings)
     if not recipe.boots:
         return _initramfs(cache, toolchain, recipe)
-    image = make_image(cache, toolchain, recipe.boots)
+    image = make_image(cache, toolchain, GuestSettings(image=recipe.boots))
     if not recipe.debian:
         return image
+    if settings.packages:
+        disk = debian_disk(cache, toolchain.arch, recipe.debian)
+        return replace(image, memory=_FOR_PACKAGES, root=disk)
     root = debian_archive(cache, toolchain.arch, recipe.debian)
 
     def join(into: Path) -> None:

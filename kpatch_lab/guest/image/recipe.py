@@ -45,6 +45,7 @@ class HostAccess(Model):
     config: str
     share: Modules
     net: Modules
+    packages: Modules
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,20 @@ def read_recipe(name: str) -> ImageRecipe:
     return read_toml(IMAGES / f"{name}.toml", ImageRecipe)
 
 
-def recipe_for(arch: Arch, name: str) -> ImageRecipe:
-    recipe = read_recipe(name)
+def recipe_of(settings: GuestSettings) -> ImageRecipe:
+    """Packages are added to a Debian root, which then takes the place of busybox."""
+    if not settings.packages:
+        return read_recipe(settings.image)
+    recipe = read_recipe("debian" if settings.image == "busybox" else settings.image)
+    if not recipe.debian:
+        raise InputError(f"The image {settings.image} is not made of packages, so it takes none.")
+    packages = sorted({*recipe.debian.packages, *settings.packages, "kmod"})
+    root = recipe.debian.model_copy(update={"packages": tuple(packages)})
+    return recipe.model_copy(update={"debian": root})
+
+
+def recipe_for(arch: Arch, settings: GuestSettings) -> ImageRecipe:
+    recipe, name = recipe_of(settings), settings.image
     if recipe.host_root and not arch.is_native:
         raise InputError(
             f"The image {name} has this machine's programs, and a guest of {arch.name} cannot run "
@@ -79,15 +92,17 @@ def host_access() -> HostAccess:
 
 
 def reaches_host(settings: GuestSettings) -> bool:
-    return bool(settings.net or settings.share or read_recipe(settings.image).host_root)
+    return bool(settings.net or settings.share or recipe_of(settings).host_root)
 
 
-def kernel_needs(settings: GuestSettings) -> Iterator[Need]:
-    recipe, access = read_recipe(settings.image), host_access()
+def host_needs(settings: GuestSettings) -> Iterator[Need]:
+    """What it takes to get the host's files and network."""
+    recipe, access = recipe_of(settings), host_access()
     features = {
         f"--image {settings.image}": (access.share if recipe.host_root else {}) | recipe.needs,
         "--share": access.share if settings.share else {},
         "--net": access.net if settings.net else {},
+        "--package": access.packages if settings.packages else {},
     }
     for feature, modules in features.items():
         yield from (Need(feature, option, module) for option, module in modules.items())

@@ -8,7 +8,7 @@ import socket
 import struct
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -30,10 +30,30 @@ _BYTE = re.compile(r" 0x([0-9a-f]{2})\b")
 _KILLED = 128  # bubblewrap adds the signal that killed its command
 
 
+class _Spawn(pexpect.spawn):  # type: ignore[type-arg]
+    """pexpect itself lets a child inherit no descriptor."""
+
+    def __init__(self, argv: list[str], descriptors: Sequence[int]) -> None:
+        self._descriptors, tie = descriptors, dies_with_parent()
+
+        def prepare() -> None:
+            tie()
+            for descriptor in descriptors:
+                os.set_inheritable(descriptor, True)
+
+        super().__init__(argv[0], argv[1:], timeout=None, use_poll=True, preexec_fn=prepare)
+
+    def _spawnpty(self, args: Any, **options: Any) -> Any:
+        return super()._spawnpty(args, pass_fds=self._descriptors, **options)  # type: ignore[misc]
+
+
 class Machine:
-    def __init__(self, command: QemuCommand, cleanup: ExitStack) -> None:
+    def __init__(
+        self, command: QemuCommand, cleanup: ExitStack, watch: Watch | None = None
+    ) -> None:
         """Start QEMU with its CPUs stopped. `cleanup` ends it."""
-        self.watch = Watch()
+        self.watch = watch or Watch()
+        self._removed: set[str] = set()
         self.sockets: dict[str, socket.socket] = {}
         self._migration = ""
         self._confined = is_confining()
@@ -43,7 +63,7 @@ class Machine:
         # The sockets lose their names once connected, so a killed lab leaves none behind.
         with socket_directory() as directory:
             command = command.extended(socket_arguments(directory), [directory])
-            self._spawn(confine(command.argv, command.sandbox), cleanup)
+            self._spawn(confine(command.argv, command.sandbox), command.descriptors, cleanup)
             for name in SOCKETS:
                 self.sockets[name] = cleanup.enter_context(self._connect(f"{directory}/{name}"))
         # QEMU's own, and not that of the sandbox around it.
@@ -70,6 +90,11 @@ class Machine:
 
     def at_end(self, callback: Callable[[], None]) -> None:
         self._cleanup.callback(callback)
+
+    def remove_device(self, device: str, timeout: float | None, what: str) -> None:
+        self._removed.discard(device)
+        self.execute("device_del", {"id": device})
+        self.watch.wait(lambda: device in self._removed, timeout, what)
 
     def dump(self, path: Path) -> None:
         """Write the guest's memory and registers as an ELF core file."""
@@ -103,6 +128,10 @@ class Machine:
         said = self.monitor("gdbserver chardev:gdb")
         if not said.startswith("Waiting"):
             raise LabError(f"QEMU did not open its gdb stub: {said.strip()}")
+
+    @property
+    def can_be_saved(self) -> bool:
+        return not self.execute("query-migrate").get("blocked-reasons")
 
     def save(self, path: Path) -> None:
         self.execute("stop")
@@ -148,10 +177,8 @@ class Machine:
             self.watch.raise_if_stopped()
             raise self.watch.fault(error) from error.__cause__
 
-    def _spawn(self, argv: list[str], cleanup: ExitStack) -> None:
-        self._qemu: pexpect.spawn[bytes] = pexpect.spawn(
-            argv[0], argv[1:], timeout=None, use_poll=True, preexec_fn=dies_with_parent()
-        )
+    def _spawn(self, argv: list[str], descriptors: Sequence[int], cleanup: ExitStack) -> None:
+        self._qemu = _Spawn(argv, descriptors)
         self._qemu.ptyproc.delayafterclose = 0  # type: ignore[attr-defined]
         self._console_reader = threading.Thread(target=self._read_console, daemon=True)
         self._console_reader.start()
@@ -191,6 +218,10 @@ class Machine:
         if name == "MIGRATION":
             with self.watch.changed:
                 self._migration = data["status"]
+                self.watch.changed.notify_all()
+        elif name == "DEVICE_DELETED":
+            with self.watch.changed:
+                self._removed.add(data.get("device", ""))
                 self.watch.changed.notify_all()
         elif name == "GUEST_PANICKED":
             self.watch.kernel_stopped(StopReason.SILENT_PANIC, "the guest panicked")

@@ -66,7 +66,7 @@ def _checks(result: Result, shown: Sequence[outline.CheckRow]) -> list[Text]:
     rows = []
     for check_id, origin in {row.check.id: row.check.origin for row in shown}.items():
         name = check_id.split("::", 1)[-1] if one_file else check_id
-        if origin.is_in_tree and len(name) > _LONGEST_NAME:
+        if origin.is_suite and len(name) > _LONGEST_NAME:
             name = f"{name[: _LONGEST_NAME // 2]}...{name[3 - _LONGEST_NAME // 2 :]}"
         columns = (cells.get((check_id, arch), [_line("-")] * 3) for arch in architectures)
         rows.append([_line(name), *chain(*columns)])

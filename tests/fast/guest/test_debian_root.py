@@ -9,8 +9,8 @@ import pytest
 
 from kpatch_lab.core.arch import load_arch
 from kpatch_lab.core.cache import Cache
-from kpatch_lab.core.errors import LabError
-from kpatch_lab.guest.image.debian import debian_archive
+from kpatch_lab.core.errors import InputError, LabError
+from kpatch_lab.guest.image.debian import debian_archive, debian_disk
 from kpatch_lab.guest.image.recipe import DebianRoot
 
 
@@ -83,3 +83,28 @@ def test_architecture_that_the_sources_lack_is_named(publish):
 
     with pytest.raises(LabError, match=r"(?s)no root for arm64.*tool"):
         unpacked("arm64", DebianRoot(packages=("tool",)))
+
+
+def test_a_misspelt_package_is_the_users_to_fix(publish):
+    for name in ("base-files", "iproute2"):
+        publish(name, "amd64", {f"bin/{name}": ""})
+
+    with pytest.raises(InputError, match=r"no package iprout2 for amd64. Did you mean iproute2"):
+        unpacked("x86_64", DebianRoot(packages=("base-files", "iprout2")))
+    with pytest.raises(InputError, match=r"no package iprou.e2"):  # no regular expression
+        unpacked("x86_64", DebianRoot(packages=("base-files", "iprou.e2")))
+
+
+def test_a_root_on_a_disk_has_the_links_of_the_alternatives(publish):
+    script = """#!/bin/sh
+    update-alternatives --install /sbin/wall wall /sbin/wall-new 20 \\
+        --slave /sbin/wall-save wall-save /sbin/wall-new-save
+    update-alternatives --quiet --install /sbin/wall wall /sbin/wall-old 10
+    """
+    publish("wall", "amd64", {"DEBIAN/postinst": script, "sbin/wall-new": "new"})
+    disk = debian_disk(Cache.open(), load_arch("x86_64"), DebianRoot(packages=("wall",)))
+    subprocess.run(["unsquashfs", "-q", "-d", "root", disk], check=True)
+
+    assert Path("root/sbin/wall-new").read_text() == "new"
+    links = [os.readlink(f"root/usr/sbin/{name}") for name in ("wall", "wall-save")]
+    assert links == ["/sbin/wall-new", "/sbin/wall-new-save"]

@@ -6,15 +6,16 @@ import pytest
 
 from kpatch_lab.core.arch import load_arch
 from kpatch_lab.core.errors import LabError
-from kpatch_lab.guest import snapshot
+from kpatch_lab.guest import launcher
 
 
 def saves(monkeypatch, arch, *wakes):
     guest = Mock()
     guest.kernel.arch = load_arch(arch)
-    monkeypatch.setattr(snapshot, "_UNTIL_IDLE", 0)
-    monkeypatch.setattr(snapshot, "_wakes", Mock(side_effect=wakes))
-    snapshot._save(guest, Mock(), Mock())
+    monkeypatch.setattr(launcher, "_UNTIL_IDLE", 0)
+    monkeypatch.setattr(launcher, "replace", Mock())
+    monkeypatch.setattr(launcher, "_wakes", Mock(side_effect=wakes))
+    launcher._save(guest, Mock(), Mock())
     return guest.machine.save.call_count
 
 

@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from kpatch_lab.build.config.request import config_request
 from kpatch_lab.core.arch import arch_names, load_arch
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.core.settings import GuestSettings
+from kpatch_lab.guest.hardware.layout import lay_out
 from kpatch_lab.guest.setup import plan_setup
 from kpatch_lab.guest.shares import Share, parse_share, shares_of
-from kpatch_lab.prepare.host_access import guest_settings, request_for_guest
+from kpatch_lab.prepare.host_access import guest_settings, vet_markers
 from kpatch_lab.prepare.host_setup import prepare_host
 from kpatch_lab.prepare.plan import GatePlan, Plan
 from kpatch_lab.prepare.trust import wants_sandbox
@@ -91,44 +92,57 @@ def test_host_image_is_refused_for_a_foreign_architecture():
         prepare_host(foreign, Series("x"), Plan(guest=GuestSettings(image="host")), False)
 
 
-def test_every_opening_asks_for_the_same_kernel_and_other_images_for_the_default():
-    plain = config_request(X86, [])
-    host, *others = (
-        request_for_guest(plain, GuestSettings(**given))
-        for given in ({"image": "host"}, {"net": True}, {"share": "/srv"})
-    )
-
-    assert others == [host, host]
-    assert host.required["9P_FS"] == host.required["VIRTIO_NET"] == "y"
-    for image in ("busybox", "debian"):
-        assert request_for_guest(plain, GuestSettings(image=image)) == plain
-
-
-def test_users_config_is_kept_or_the_clash_is_named():
-    host = GuestSettings(image="host")
-    modular = request_for_guest(config_request(X86, ["CONFIG_OVERLAY_FS=m"]), host)
-
-    assert modular.required["OVERLAY_FS"] == "m"
-    with pytest.raises(InputError, match="--image host needs CONFIG_OVERLAY_FS"):
-        request_for_guest(config_request(X86, ["CONFIG_OVERLAY_FS=n"]), host)
+def setup_for(config, settings):
+    kernel = SimpleNamespace(config=config, external_modules=(), prebuilt=None)
+    return plan_setup(kernel, settings, lay_out(X86, settings), 1)
 
 
 def test_modules_are_loaded_and_missing_options_named(tmp_path):
     config = {"INET": "y", "VIRTIO_NET": "m", "NET_9P": "m"}
-    steps = plan_setup(config, GuestSettings(net=True)).before_saving
+    steps = setup_for(config, GuestSettings(net=True)).before_saving
 
     assert [step.words for step in steps if step.words[0] == "modprobe"] == [
         ("modprobe", "virtio_net")
     ]
     with pytest.raises(InputError, match="--share needs CONFIG_NET_9P_VIRTIO, CONFIG_9P_FS,"):
-        plan_setup(config, GuestSettings(share=tmp_path))
+        setup_for(config, GuestSettings(share=tmp_path))
 
 
 def test_kernel_of_unknown_config_is_tried(tmp_path):
-    guest_setup = plan_setup({}, GuestSettings(share=tmp_path))
+    guest_setup = setup_for({}, GuestSettings(share=tmp_path))
 
     assert "load 9pnet_virtio" in [step.purpose for step in guest_setup.before_saving]
     assert guest_setup.unverified == "CONFIG_NET_9P, CONFIG_NET_9P_VIRTIO, CONFIG_9P_FS"
+
+
+@pytest.mark.parametrize(
+    ("line", "typed", "advice"),
+    [
+        ('qemu_args = "-rtc base=utc"', {"qemu_args": "-rtc base=utc"}, "--qemu-args='-rtc base"),
+        ('devices = "data/a.toml"', {"devices": "series/data/a.toml"}, "--device .*/data/a.toml"),
+        ('disks = "image=../secret"', {"disks": "image=secret"}, "--disk image=/.*/secret"),
+        ('disks = "image=data/link"', {"disks": "image=series/data/link"}, "--disk image=.*link"),
+    ],
+)
+def test_under_gate_only_the_command_line_reaches_qemu_or_other_files(line, typed, advice):
+    series = series_with(line)
+    Path("series/data/link").symlink_to("../../secret")
+
+    with pytest.raises(InputError, match=f"add {advice}"):
+        guest_settings(series, GatePlan())
+    granted = guest_settings(series, GatePlan(guest=GuestSettings(**typed)))
+    assert granted == guest_settings(series, Plan())
+
+
+def test_a_gated_series_may_bring_its_own_disk_image_but_no_marker_qemu_arguments():
+    series = series_with('disks = "image=data/a.img"')
+    assert guest_settings(series, GatePlan()).disk_images == (
+        str(Path("series/data/a.img").absolute()),
+    )
+    stated = [GuestSettings(qemu_args="-s")]
+    vet_markers(series, Plan(), stated)
+    with pytest.raises(InputError, match=r"A guest marker .* add --qemu-args=-s"):
+        vet_markers(series, GatePlan(), stated)
 
 
 @pytest.mark.parametrize(

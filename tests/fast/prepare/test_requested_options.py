@@ -1,11 +1,8 @@
 """Options that the user or a selftest asks for get what they depend on; detectors give way."""
 
-from dataclasses import dataclass
-
 import pytest
 
 from kpatch_lab.build.config.request import config_request
-from kpatch_lab.build.toolchain import find_toolchain
 from kpatch_lab.build.userspace.selftests import SELFTESTS
 from kpatch_lab.core import events
 from kpatch_lab.core.errors import InputError
@@ -13,7 +10,7 @@ from kpatch_lab.prepare.derive import derived_kernels
 from kpatch_lab.prepare.fallback import announce
 from kpatch_lab.prepare.in_tree_config import InTreeChoice, with_in_tree_config
 from kpatch_lab.prepare.kernels import Kernels
-from tests.support.toy_builds import ARCH, append, kernels
+from tests.support.toy_builds import ARCH, append, kernels, toy_host
 
 KCONFIG = """
 config DEEP
@@ -39,14 +36,6 @@ config ELSEWHERE
 DETECTORS = {"KASAN", "PROVE_LOCKING"}
 
 
-@dataclass
-class ToyHost:
-    request: object
-    toolchain: object
-    arch: object = ARCH
-    sandboxed: bool = False
-
-
 @pytest.fixture
 def tree(repo):
     append(repo, "Kconfig", KCONFIG)
@@ -66,7 +55,7 @@ def notes():
 def asking(repo, *options, **in_tree):
     detectors = "".join(f"CONFIG_{name}=y\n" for name in sorted(DETECTORS))
     request = config_request(ARCH, [f"CONFIG_{option}" for option in options], None, detectors)
-    host, trees = ToyHost(request, find_toolchain(ARCH)), kernels(repo, base="base").trees
+    host, trees = toy_host(request), kernels(repo, base="base").trees
     return Kernels(with_in_tree_config(host, trees, InTreeChoice(**in_tree)), trees)
 
 

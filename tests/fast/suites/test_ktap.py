@@ -126,6 +126,8 @@ def test_nesting_has_a_limit():
         ("1..0 # SKIP not root\n", 0, "skipped"),
         ("1..5\nok 1 # SKIP not root\n", 4, "skipped"),
         ("./t.sh: line 3: python3: not found\nok 1 a\n", 0, "skipped"),
+        ("./t.sh: line 3: jq: command not found\nok 1 a\n", 0, "skipped"),
+        ("./t.sh: 3: jq: not found\nok 1 a\n", 0, "skipped"),
         ("./t.sh: line 3: python3: not found\nnot ok 1 a\n", 0, "failed"),
     ],
 )

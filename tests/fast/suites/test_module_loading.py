@@ -31,7 +31,8 @@ def test_outcomes(tmp_path, status, console, late_failure, outcome):
     target = SuiteTarget(MagicMock(), MagicMock(), GuestSettings(), tmp_path, late, None, policy)
     target.snapshot.new_taint.return_value = 0
     guest = target.snapshot.restore().__enter__()
-    guest.console, guest.run().returncode = console, status
+    guest.console = guest.consoles = console
+    guest.run().returncode = status
 
     assert load_and_unload(target, "lab").status == outcome
     assert policy.stop.called == (outcome == "failed")

@@ -33,6 +33,8 @@ MODELS = RESULTS | {
     "series-1-in-tree.toml": Manifest,
     "series-1-gate.toml": Manifest,
     "series-1-accept.toml": Manifest,
+    "series-1-machine.toml": Manifest,
+    "bundle-1-suites.json": Index,
     "bundle-1.json": Index,
     "bundle-1-checksums.json": Index,
     "bundle-1-mutants.json": Index,

@@ -1,0 +1,1 @@
+"""A guest's disks, devices and links."""
