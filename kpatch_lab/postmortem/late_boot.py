@@ -46,7 +46,8 @@ def watch_boot(
     with snapshot.restore(_TIMEOUT) as guest:
         try:
             let_run(guest, WINDOW if full_window else 0)
-            health = late.finish(guest)
+            # What the unloading of a module sets off is no part of the boot.
+            health = late.model_copy(update={"modules": ()}).finish(guest)
         except GuestFailure as failure:
             told = "\n".join(failure_policy.examine(guest, failure, "boot").told(failure))
             failure_policy.stop(guest, f"The kernel stops soon after its boot: {told}")

@@ -11,11 +11,12 @@ from typing import TypeVar
 from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.core.errors import GuestFailure
 from kpatch_lab.core.settings import GuestSettings
-from kpatch_lab.crash.reports import read_reports
+from kpatch_lab.crash.reports import KernelReport, read_reports
 from kpatch_lab.guest.guest import Guest
 from kpatch_lab.guest.launcher import Launcher
 from kpatch_lab.guest.snapshot import Snapshot
 from kpatch_lab.guest.trace import Trace
+from kpatch_lab.postmortem.boot_reports import read_boot
 from kpatch_lab.postmortem.failure_policy import FailurePolicy
 from kpatch_lab.postmortem.late_reports import LateWatch
 from kpatch_lab.suites.cases import stopped, with_crashes, with_reports
@@ -75,7 +76,13 @@ class SuiteTarget:
             first = next(case for case in (*cases, own) if case.status is Status.FAILED)
             shown = own if own.crashes or failure else first
             self.failure_policy.stop(guest, f"{shown.id} fails: {shown.message}\n{shown.detail}")
-        return own.model_copy(update={"detectors_off": health.detectors_off})
+        # A suite's guest may have devices, and so a boot, that no other has.
+        of_boot = {"detectors_off": health.detectors_off, "boot_reports": self._boot_reports}
+        return own.model_copy(update=of_boot)
+
+    @cached_property
+    def _boot_reports(self) -> tuple[KernelReport, ...]:
+        return read_boot(self.snapshot).reports
 
     def log(self, kind: str, name: str, text: str) -> None:
         file = re.sub(r"[^\w.-]", "_", f"{kind}-{name}", flags=re.A)[:200]

@@ -29,11 +29,14 @@ def test_outcomes(tmp_path, status, console, late_failure, outcome):
     late.finish.side_effect = late_failure
     policy.examine.return_value = PostMortem()
     target = SuiteTarget(MagicMock(), MagicMock(), GuestSettings(), tmp_path, late, None, policy)
-    target.snapshot.new_taint.return_value = 0
+    target.snapshot.new_taint.return_value = target.snapshot.health.taint = 0
+    target.snapshot.boot_log = WARNING
     guest = target.snapshot.restore().__enter__()
     guest.console = guest.consoles = console
     guest.run().returncode = status
 
-    assert load_and_unload(target, "lab").status == outcome
+    observed = load_and_unload(target, "lab")
+    assert observed.status == outcome
+    assert len(observed.boot_reports) == (outcome != "error")
     assert policy.stop.called == (outcome == "failed")
     assert (tmp_path / "module-lab.log").exists() == (outcome != "error")
