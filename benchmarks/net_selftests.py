@@ -39,6 +39,7 @@ def prepare(given):
     kernels = prepare_kernels(Series("none"), plan)
     host, trees, kernel = kernels.host, kernels.trees, kernels.base
     built = build_selftests(kernels.builder, trees.base, kernel, "net", "the base")
+    (given.out / "build.log").write_text(built.contents.log)
     limit = GuestSettings(timeout=given.limit / host.launcher.qemu.accelerator.timeout_scale)
     settings = host.settings.overridden_by(selftest_guest(host.settings, trees, "net"))
     settings = settings.overridden_by(limit)

@@ -22,7 +22,7 @@ if [ "${1-}" = --all ]; then
 	# The last line is for the net selftests.
 	packages="$packages clang lld llvm qemu-system-arm qemu-system-misc
 		gcc-s390x-linux-gnu libc6-dev-s390x-cross btrfs-progs
-		libcap-dev libnuma-dev python3-jsonschema python3-yaml"
+		libcap-dev libmnl-dev libnuma-dev python3-jsonschema python3-yaml"
 	[ "$(uname -m)" = aarch64 ] || packages="$packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
 fi
 
