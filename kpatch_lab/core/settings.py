@@ -25,15 +25,19 @@ def _as_list(value: Any) -> Any:
     return tuple(map(_as_text, value if isinstance(value, list | tuple) else [value]))
 
 
-def _folded(value: Any) -> Any:
+def folded(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
+
+
+def is_device_file(name: str) -> bool:
+    return name.lower().endswith(".toml")
 
 
 def _as_names(value: Any) -> Any:
     """One text may hold several. A file's name stays as it is."""
     names = []
     for entry in _as_list(value):
-        is_names = isinstance(entry, str) and not entry.endswith(".toml")
+        is_names = isinstance(entry, str) and not is_device_file(entry)
         names += re.findall(r"[^\s,]+", entry.lower()) if is_names else [entry]
     return tuple(names)
 
@@ -63,10 +67,10 @@ def _disk_size(text: str) -> str:
 class DiskSettings(Model):
     """Also written as one text: `nvme,size=2G,format=ext4`."""
 
-    bus: Annotated[Literal["virtio", "nvme", "scsi", "usb"], BeforeValidator(_folded)] = "virtio"
+    bus: Annotated[Literal["virtio", "nvme", "scsi", "usb"], BeforeValidator(folded)] = "virtio"
     size: Annotated[str, BeforeValidator(str), AfterValidator(_disk_size)] | None = None
     image: Annotated[str, BeforeValidator(_as_text), Field(min_length=1)] | None = None
-    format: Annotated[str, BeforeValidator(_folded)] | None = None
+    format: Annotated[str, BeforeValidator(folded)] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -77,7 +81,7 @@ class DiskSettings(Model):
         # As in QEMU's own options, two commas stand for one.
         for part in re.findall(r"(?:[^,]|,,)+", value):
             key, equals, text = part.replace(",,", ",").partition("=")
-            key, text = (_folded(key), text.strip()) if equals else ("bus", key)
+            key, text = (folded(key), text.strip()) if equals else ("bus", key)
             if found.setdefault(key, text) != text:
                 raise ValueError(f"{value!r} gives {key} twice")
         return found
@@ -105,7 +109,7 @@ class GuestSettings(Model):
     devices: Annotated[tuple[str, ...], BeforeValidator(_as_names)] = Field(
         default=(), description="emulated devices by name, such as e1000e, or files like theirs"
     )
-    peer: Annotated[Literal["none", "same", "base"], BeforeValidator(_folded)] = Field(
+    peer: Annotated[Literal["none", "same", "base"], BeforeValidator(folded)] = Field(
         default="none", description="the kernel of a second, linked guest: `same` or `base`"
     )
     qemu_args: Annotated[tuple[str, ...], BeforeValidator(_as_words)] = Field(
@@ -125,7 +129,7 @@ class GuestSettings(Model):
 
     @property
     def device_files(self) -> tuple[str, ...]:
-        return tuple(name for name in self.devices if name.endswith(".toml"))
+        return tuple(filter(is_device_file, self.devices))
 
     @property
     def disk_images(self) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import re
 import shutil
 from functools import lru_cache
 
-from kpatch_lab.build.userspace.selftests import SELFTESTS
+from kpatch_lab.build.userspace.selftests import SELFTESTS, USES_NET_LIBRARY
 from kpatch_lab.core.data import Model, read_toml
 from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.guest.image.recipe import read_recipe
@@ -39,7 +39,13 @@ def selftest_guest(user: GuestSettings, trees: Trees, target: str) -> GuestSetti
     is_chosen = "image" in user.model_fields_set and not read_recipe(user.image).debian
     if is_chosen or not shutil.which("apt-get"):
         return GuestSettings()
-    words = _words(trees.store, trees.base, target) | _words(trees.store, trees.patched, target)
+    directories = [target, *["net/lib/py"] * bool(USES_NET_LIBRARY.match(target))]
+    words = {
+        word
+        for source in (trees.base, trees.patched)
+        for directory in directories
+        for word in _words(trees.store, source, directory)
+    }
     commands = read_toml(SUITES / "kselftest.toml", _SelftestTools).commands
     if packages := sorted({commands[word] for word in words & commands.keys()}):
         return GuestSettings(packages=tuple(packages), memory=max(user.memory, _SELFTEST_MEMORY))

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, StrictInt, field_validator
 
 from kpatch_lab.core.data import Model
 from kpatch_lab.core.policy import Policy
-from kpatch_lab.core.settings import GuestSettings
+from kpatch_lab.core.settings import GuestSettings, folded
 
 FORMAT = 1
 
@@ -36,7 +36,7 @@ class Manifest(Model):
     xfstests: Strings = Field(default=(), description="groups or tests of xfstests to run")
     blktests: Strings = Field(default=(), description="groups or tests of blktests to run")
     ltp: Strings = Field(default=(), description="groups or tests of LTP to run")
-    defconfig: Literal["small", "standard"] | None = Field(
+    defconfig: Annotated[Literal["small", "standard"], BeforeValidator(folded)] | None = Field(
         default=None, description="the config to start from; by default the smallest that serves"
     )
     profile: str | None = Field(

@@ -22,7 +22,7 @@ SELFTESTS = "tools/testing/selftests"
 _IN_GUEST = "/kselftest"
 _SCRATCH = "kselftest"
 _NOT_SHIPPED = (".c", ".h", ".o", ".d", ".S", ".a")
-_USES_NET_LIBRARY = re.compile(r"(drivers/)?net(/|$)")
+USES_NET_LIBRARY = re.compile(r"(drivers/)?net(/|$)")
 _LONGEST_TIMEOUT = 3600
 
 
@@ -78,7 +78,7 @@ def _pack(toolchain: Toolchain, top: Path, target: str, made: bool, log: str) ->
     home = root / target
     included = (Path(os.path.normpath(home / name)) for name in _text(top / "includes").split())
     candidates = [*sorted(home.rglob("*")), *(root / "kselftest").glob("*"), *included]
-    if _USES_NET_LIBRARY.match(target):
+    if USES_NET_LIBRARY.match(target):
         candidates += [*sorted((root / "net/lib").rglob("*")), root / "kselftest-list.txt"]
     shipped = {
         path: f"{_IN_GUEST}/{path.relative_to(root)}"

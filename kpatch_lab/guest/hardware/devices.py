@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from kpatch_lab.core.arch import Arch
 from kpatch_lab.core.data import VMIMAGES, Model, read_toml
 from kpatch_lab.core.errors import InputError, suggestion
+from kpatch_lab.core.settings import is_device_file
 
 _DEVICES = VMIMAGES / "devices"
 FOR_BUS = {"virtio": "virtio-blk", "nvme": "nvme", "scsi": "virtio-scsi", "usb": "usb-storage"}
@@ -21,6 +22,11 @@ class Device(Model):
     serial_file: str = ""  # of a disk: where the kernel shows its serial, from /sys/block/NAME
     can_be_saved: bool = True  # if not, it is plugged in after each restore
 
+    @field_validator("needs")
+    @classmethod
+    def _option_names(cls, needs: dict[str, str]) -> dict[str, str]:
+        return {name.upper().removeprefix("CONFIG_"): module for name, module in needs.items()}
+
     def uses(self, placeholder: str) -> bool:
         return any(f"{{{placeholder}}}" in value for value in self.qemu)
 
@@ -32,11 +38,13 @@ class _DeviceFile(Device):
 def read_device(name: str, arch: Arch) -> Device:
     """`name` is a shipped device's, or a file's."""
     known = sorted(path.stem for path in _DEVICES.glob("*.toml"))
-    if name not in known and not name.endswith(".toml"):
+    if name not in known and not is_device_file(name):
         raise InputError(
             f"Unknown device {name!r}; there is {', '.join(known)}.{suggestion(name, known)}"
         )
     file = read_toml(_DEVICES / f"{name}.toml" if name in known else Path(name), _DeviceFile)
+    if not (file.qemu or file.machine or file.arch):
+        raise InputError(f"{name} describes no device: it lacks the key `qemu`.")
     own = file.arch.get(arch.name, Device()).model_dump(exclude_unset=True)
     device = Device(**file.model_dump(exclude={"arch"}) | own)
     lacks_bus = device.on_bus and not device.uses("virtio") and not arch.qemu.pci_hotplug

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from kpatch_lab.core.arch import Arch
 from kpatch_lab.core.errors import InputError
@@ -110,7 +111,7 @@ def _wanted(
         for number, disk in enumerate(settings.disks)
     ]
     for name in settings.devices:
-        device, short = read_device(name, arch), name.rpartition("/")[2].removesuffix(".toml")
+        device, short = read_device(name, arch), Path(name).stem
         disk = DiskSettings() if device.uses("drive") else None
         wanted.append((short, f"--device {short}", device, disk))
     if settings.peer != "none" and not any(device.uses("netdev") for _, _, device, _ in wanted):

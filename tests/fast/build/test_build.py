@@ -70,6 +70,7 @@ def test_a_kernel_has_the_modules_headers_and_files_of_its_own_config(repo):
     for_guest = kernel.guest_files / "lib/modules/6.12.0-toy/kernel/drivers/extra-dev.ko"
     assert b".debug_info" in kernel.debug_modules["extra_dev"].read_bytes()
     assert b".debug_info" not in for_guest.read_bytes()
+    assert (for_guest.parents[2] / "modules.dep").read_text() == "kernel/drivers/extra-dev.ko:\n"
     assert (kernel.headers / "toy.h").read_text() == "#define TOY_ABI 1\n"
     always = {"kernel/main.c", "kernel/answer.c", "kernel/speed.c", "include/answer.h"}
     assert kernel.compiled_files == {*always, "drivers/extra-dev.c"}

@@ -101,9 +101,9 @@ def test_a_machine_without_pci_has_only_virtio_devices():
 
 
 def test_a_users_device_file():
-    text = 'qemu = ["rtl8139,id={id},netdev={netdev},mac={mac}"]\r\nneeds = { 8139CP = "8139cp" }'
-    Path("Realtek.toml").write_text(text, encoding="utf-8-sig")
-    layout = lay_out(X86, GuestSettings(devices="Realtek.toml"), acpi=True)
+    text = 'qemu = ["rtl8139,id={id},netdev={netdev},mac={mac}"]\r\nneeds = {config_8139cp = ""}'
+    Path("Realtek.TOML").write_text(text, encoding="utf-8-sig")
+    layout = lay_out(X86, GuestSettings(devices="Realtek.TOML"), acpi=True)
 
     assert list(layout.arguments())[-1] == (
         "rtl8139,id=slot0,netdev=backend0,mac=52:54:00:00:00:01,bus=slot0-port"
