@@ -25,6 +25,7 @@ from kpatch_lab.source.store import Source
 
 _PRODUCT = re.compile(r"\..*|.*\.(o|ko|mod|mod\.c|a)|Module\.symvers|modules\.order")
 _MOST_FILES, _MOST_BYTES = 10_000, 256 << 20
+_NO_MODULE = "--module {}: its Makefile sets no obj-m."
 
 
 class ModuleDoesNotBuild(BuildFailed):
@@ -56,6 +57,8 @@ class ModuleSource:
                         )
                     mode = path.stat().st_mode & 0o755
                     files.append((str(path.relative_to(directory)), read_bytes(path), mode))
+        if not any(b"obj-" in content for _, content, _ in files):
+            raise InputError(_NO_MODULE.format(directory))
         return cls(directory, tuple(files))
 
     @property
@@ -111,7 +114,7 @@ def _build(workspace: Workspace, module: ModuleSource, scratch: Path, name: str)
     if done.returncode:
         raise ModuleDoesNotBuild(done.log.replace(str(directory), str(module.directory)))
     if not (built := sorted(directory.rglob("*.ko"))):
-        raise InputError(f"--module {module.directory}: its Makefile sets no obj-m.")
+        raise InputError(_NO_MODULE.format(module.directory))
     return built
 
 

@@ -5,22 +5,23 @@ import re
 import shlex
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
 from kpatch_lab.core.data import Model
-from kpatch_lab.core.errors import InputError
+from kpatch_lab.core.errors import InputError, suggestion
 from kpatch_lab.core.sizes import parse_size
 
 _SMALLEST_DISK, LARGEST_DISK = 1 << 20, 256 << 30
+_Bus = Literal["virtio", "nvme", "scsi", "usb"]
 
 
 def _as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     """One value stands for a list of it, and a path for its text."""
     return tuple(map(_as_text, value if isinstance(value, list | tuple) else [value]))
 
@@ -36,14 +37,14 @@ def is_device_file(name: str) -> bool:
 def _as_names(value: Any) -> Any:
     """One text may hold several. A file's name stays as it is."""
     names = []
-    for entry in _as_list(value):
+    for entry in as_list(value):
         is_names = isinstance(entry, str) and not is_device_file(entry)
         names += re.findall(r"[^\s,]+", entry.lower()) if is_names else [entry]
     return tuple(names)
 
 
 def _as_words(value: Any) -> Any:
-    return tuple(shlex.split(value)) if isinstance(value, str) else _as_list(value)
+    return tuple(shlex.split(value)) if isinstance(value, str) else as_list(value)
 
 
 def _package_names(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -67,7 +68,7 @@ def _disk_size(text: str) -> str:
 class DiskSettings(Model):
     """Also written as one text: `nvme,size=2G,format=ext4`."""
 
-    bus: Annotated[Literal["virtio", "nvme", "scsi", "usb"], BeforeValidator(folded)] = "virtio"
+    bus: Annotated[_Bus, BeforeValidator(folded)] = "virtio"
     size: Annotated[str, BeforeValidator(str), AfterValidator(_disk_size)] | None = None
     image: Annotated[str, BeforeValidator(_as_text), Field(min_length=1)] | None = None
     format: Annotated[str, BeforeValidator(folded)] | None = None
@@ -82,6 +83,12 @@ class DiskSettings(Model):
         for part in re.findall(r"(?:[^,]|,,)+", value):
             key, equals, text = part.replace(",,", ",").partition("=")
             key, text = (folded(key), text.strip()) if equals else ("bus", key)
+            if key not in cls.model_fields:
+                nearest = suggestion(key, cls.model_fields)
+                raise ValueError(f"a disk has no key {key!r}.{nearest}")
+            if key == "bus" and folded(text) not in (buses := get_args(_Bus)):
+                hint = suggestion(folded(text), buses) or f" For a file, write image={text}."
+                raise ValueError(f"{text!r} is no bus; there is {', '.join(buses)}.{hint}")
             if found.setdefault(key, text) != text:
                 raise ValueError(f"{value!r} gives {key} twice")
         return found
@@ -103,7 +110,7 @@ class GuestSettings(Model):
     packages: Annotated[
         tuple[str, ...], BeforeValidator(_as_names), AfterValidator(_package_names)
     ] = Field(default=(), max_length=200, description="Debian packages for its user space")
-    disks: Annotated[tuple[DiskSettings, ...], BeforeValidator(_as_list)] = Field(
+    disks: Annotated[tuple[DiskSettings, ...], BeforeValidator(as_list)] = Field(
         default=(), description="its disks, each as `nvme,size=2G,format=ext4` or `image=FILE`"
     )
     devices: Annotated[tuple[str, ...], BeforeValidator(_as_names)] = Field(
@@ -115,7 +122,7 @@ class GuestSettings(Model):
     qemu_args: Annotated[tuple[str, ...], BeforeValidator(_as_words)] = Field(
         default=(), description="added to QEMU's command line"
     )
-    share: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = Field(
+    share: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
         default=(), description="directories of the host to mount, each as `DIR` or `DIR:ro`"
     )
     net: StrictBool = Field(default=False, description="whether it reaches the network")

@@ -69,6 +69,8 @@ class BootPlan:
         machine = Machine(command.extended(("-incoming", "defer") if state else ()), cleanup, watch)
         agent = Agent(machine.sockets["agent"], watch)
         cleanup.callback(agent.close)
+        if backends.layout.slots:
+            _ = machine.ram  # while no device is mapped
         if state:
             machine.restore(state)
         if trace and trace.loader and log:

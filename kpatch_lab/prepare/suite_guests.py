@@ -5,6 +5,7 @@ import shutil
 from functools import lru_cache
 
 from kpatch_lab.build.userspace.selftests import SELFTESTS, USES_NET_LIBRARY
+from kpatch_lab.core import events
 from kpatch_lab.core.data import Model, read_toml
 from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.guest.image.recipe import read_recipe
@@ -17,6 +18,7 @@ from kpatch_lab.suites.outside.adapter import SUITES
 
 _SELFTEST_MEMORY = 768  # MiB
 _NO_SCRIPTS = ("*.[chS]", "*.rst", "*.txt", "*.mk", "*Makefile", "*README*", "*config*", "*/.*")
+_ONLY_THE_SHAPE = "{} sets up its own disks, and takes only the bus and the size from yours."
 
 
 class _SelftestTools(Model):
@@ -26,6 +28,9 @@ class _SelftestTools(Model):
 def guests_of_suites(host: HostSetup, trees: Trees, choice: InTreeChoice) -> list[GuestSettings]:
     guests = [selftest_guest(host.settings, trees, target) for target in choice.targets]
     for suite in choice.outside:
+        suite.refuse_other_architecture(host.arch)
+        if any(disk.format or disk.image for disk in host.settings.disks[:1]):
+            events.note(_ONLY_THE_SHAPE.format(suite.name))
         kinds = dict.fromkeys(test.kind for test in suite.tests)
         guests += (suite.guest_for(kind, host.settings) for kind in kinds)
     return guests

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import drgn
@@ -12,7 +12,6 @@ from kpatch_lab.core.errors import LabError
 from kpatch_lab.guest.guest import Guest
 from kpatch_lab.guest.qemu.machine import Machine
 from kpatch_lab.probe import program
-from kpatch_lab.probe.live import ram_of
 
 # What drgn needs to recognise a kernel behind QMP.
 _NEEDED = ("PROC_KCORE", "DEBUG_INFO")
@@ -50,14 +49,14 @@ def attached(guest: Guest, as_default: bool = True) -> Iterator[drgn.Program]:
 
 
 def _read_from(prog: drgn.Program, machine: Machine) -> None:
-    """Another QEMU that has the same kernel at the same place. Later segments hide earlier ones."""
+    """Later segments hide earlier ones, so `prog` can follow its kernel to another QEMU."""
     memory = os.open(f"/proc/{machine.pid}/mem", os.O_RDONLY)
     machine.at_end(partial(os.close, memory))
 
     def read(start: int, _address: int, count: int, offset: int, _physical: bool) -> bytes:
         return os.pread(memory, count, start + offset)
 
-    for part, start in ram_of(machine):
+    for part, start in machine.ram:
         prog.add_memory_segment(part.start, len(part), partial(read, start), True)
 
 
@@ -66,9 +65,9 @@ def program_of(guest: Guest) -> drgn.Program:
     program.require_vmlinux(guest.kernel)
     # If drgn paused it, QEMU would wait for the disks' threads, and those for drgn's GIL.
     with guest.paused():
-        prog = _connected(guest.machine)
+        prog = _connected(guest)
     if not prog.flags & drgn.ProgramFlags.IS_LINUX_KERNEL:
-        program.recognise_kernel(prog, program.ram_ranges(guest.machine.monitor("info mtree -f")))
+        program.recognise_kernel(prog, [part for part, _ in guest.machine.ram])
     program.load_debug_info(prog, guest.kernel)
     return prog
 
@@ -93,7 +92,9 @@ def _as_lab_error(guest: Guest, action: str, hint: str = "") -> Iterator[None]:
         raise guest.lab_error(f"drgn could not {action}: {error}{hint}") from error
 
 
-def _connected(machine: Machine) -> drgn.Program:
+def _connected(guest: Guest) -> drgn.Program:
+    machine = guest.machine
+
     def forget() -> None:
         if (prog := _programs.pop(machine)) is not None:
             prog.cache.clear()  # it refers back to the program, which would keep the debug info
@@ -101,12 +102,21 @@ def _connected(machine: Machine) -> drgn.Program:
     if machine not in _programs:
         _programs[machine] = None
         machine.at_end(forget)
-        new = program.new_program()
-        new.set_qemu_qmp(os.dup(machine.sockets["probe"].fileno()))  # drgn closes it
-        _programs[machine] = new
+        _programs[machine] = _new_program(guest)
     prog = _programs[machine]
     if prog is None:
         raise LabError("an earlier attempt to connect to QEMU failed")
+    return prog
+
+
+def _new_program(guest: Guest) -> drgn.Program:
+    # Over QMP drgn would list the memory itself, and so pin the devices; see `Machine.ram`.
+    if guest.hotplug.has_devices:
+        with suppress(OSError):  # the host may forbid it, as Yama can
+            _read_from(prog := program.new_program(guest.kernel), guest.machine)
+            return prog
+    prog = program.new_program()
+    prog.set_qemu_qmp(os.dup(guest.machine.sockets["probe"].fileno()))  # drgn closes it
     return prog
 
 

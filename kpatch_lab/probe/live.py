@@ -4,7 +4,6 @@ The reader gets a read-only descriptor of QEMU's memory, and no monitor.
 """
 
 import os
-import re
 import secrets
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -23,8 +22,6 @@ from kpatch_lab.probe.reader import ask, reader_of, return_type
 
 Ts = TypeVarTuple("Ts")
 T = TypeVar("T")
-
-_HOST_ADDRESS = re.compile(r"\) is 0x([0-9a-f]+)")
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,7 @@ def read_guest(guest: Guest, function: Callable[[drgn.Program, *Ts], T], *argume
         with suppress(OSError):  # the host may forbid it, as Yama can
             memory = [cleanup.enter_context(open(f"/proc/{machine.pid}/mem", "rb")).fileno()]
         if machine not in _views:
-            _views[machine] = _View(secrets.token_hex(8), ram_of(machine))
+            _views[machine] = _View(secrets.token_hex(8), machine.ram)
             machine.at_end(lambda: reader.tell(_forget, _views.pop(machine).name))
         call = partial(_call, _views[machine], kernel, function, arguments)
         try:
@@ -55,15 +52,6 @@ def read_guest(guest: Guest, function: Callable[[drgn.Program, *Ts], T], *argume
             )
         finally:
             machine.watch.raise_if_lab_stopped()  # an ended QEMU's memory reads as unmapped
-
-
-def ram_of(machine: Machine) -> tuple[tuple[range, int], ...]:
-    """Each range of physical addresses, and where it starts in QEMU's own memory."""
-    found = (
-        (part, _HOST_ADDRESS.search(machine.monitor(f"gpa2hva {part.start:#x}")))
-        for part in program.ram_ranges(machine.monitor("info mtree -f"))
-    )
-    return tuple((part, int(address[1], 16)) for part, address in found if address)
 
 
 # The rest runs in the reader.

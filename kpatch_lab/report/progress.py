@@ -51,7 +51,7 @@ class PlainProgress:
         now = time.monotonic()
         since, done_then = self._first_progress.setdefault(event.stage, (now, event.done))
         if event.done > event.expected:
-            return f"{event.done} {event.unit}, more than expected"
+            return f"{event.done} {event.unit} so far"
         text = f"{event.done} of {event.expected} {event.unit}"
         if now - since > 2 and done_then + _FEWEST_FOR_A_RATE <= event.done < event.expected:
             left = (event.expected - event.done) * (now - since) / (event.done - done_then)

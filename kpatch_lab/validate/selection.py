@@ -12,6 +12,7 @@ from kpatch_lab.observe.facts import SeriesUnderTest, Yielding
 from kpatch_lab.prepare.in_tree_config import choose_in_tree
 from kpatch_lab.prepare.plan import Measuring, RunPlan
 from kpatch_lab.prepare.trees import Trees
+from kpatch_lab.suites.outside import ADAPTERS
 from kpatch_lab.verdict.observation import Check
 from kpatch_lab.verdict.result import Finding, Severity
 
@@ -34,6 +35,9 @@ def select_checks(
     series, other = tested.series, tested.second
     owner = other if other and not series.checks else series
     paths, in_tree = plan.check_paths(owner), choose_in_tree(series, plan)
+    for name in (adapter.name for adapter in ADAPTERS):
+        if getattr(plan, f"{name}_dir") and all(suite.name != name for suite in in_tree.outside):
+            events.note(f"--{name}-dir runs nothing by itself. Choose tests with --{name}.")
     if plan.mutants and not paths and not in_tree:
         raise InputError("--mutants was given, but there are no checks to catch them.")
     if plan.keyword is not None and (plan.mutants or not paths):

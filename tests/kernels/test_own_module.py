@@ -1,5 +1,9 @@
 """--module: an out-of-tree module, alone and beside a series."""
 
+import pytest
+
+from kpatch_lab.build.external_modules import ModuleSource
+from kpatch_lab.core.errors import InputError
 from tests.support.lab import by_name, outcomes, run, series_of_edits
 
 SOURCE = """#include <linux/module.h>
@@ -77,3 +81,9 @@ def test_a_series_that_breaks_the_module_fails(tmp_path):
     assert status == 1
     assert "The module does not build" in result["cause"]
     assert "init_uts_ns" in result["cause"]
+
+
+def test_a_makefile_that_names_no_module_is_refused_at_once(tmp_path):
+    (module(tmp_path) / "Makefile").write_text("all:\n\tcc my-pond.c\n")
+    with pytest.raises(InputError, match="sets no obj-m"):
+        ModuleSource.read(tmp_path / "pond")

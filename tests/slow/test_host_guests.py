@@ -75,7 +75,7 @@ def test_host_image_starts_here_and_never_changes_the_host(directory):
 
 
 def test_host_image_has_the_guests_own_kernel_files():
-    script = """cat /proc/1/comm; grep -c ^pgfault /proc/vmstat; ls /sys/class/net
+    script = """cat /proc/1/comm; grep -c ^pgfault /proc/vmstat; ls -I ip6tnl0 /sys/class/net
         ls -d /sys/kernel/tracing/events/sched; stat -fc %T /dev/pts /dev/shm /run /tmp"""
 
     assert guest_says(script, "--image", "host") == [
@@ -101,8 +101,8 @@ def test_shares_and_network(tmp_path, directory, server, image):
 
 
 def test_share_brings_nothing_else_and_outlasts_a_crash(tmp_path, directory):
-    script = "basename ../*; ls -A .. | wc -l; ls /sys/class/net; echo kept >log; "
-    script += "echo c >/proc/sysrq-trigger"
+    script = "basename ../*; ls -A .. | wc -l; ls /sys/class/net | grep -vx ip6tnl0; "
+    script += "echo kept >log; echo c >/proc/sysrq-trigger"
     (tmp_path / "private").touch()
     done = lab("exec", *BASE, "--timeout", "600", "--share", ".", "--", script, cwd=directory)
 

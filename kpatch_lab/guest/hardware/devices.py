@@ -1,20 +1,22 @@
 """The files in vmimages/devices, and those of the user's that are like them."""
 
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from kpatch_lab.core.arch import Arch
 from kpatch_lab.core.data import VMIMAGES, Model, read_toml
 from kpatch_lab.core.errors import InputError, suggestion
-from kpatch_lab.core.settings import is_device_file
+from kpatch_lab.core.settings import as_list, is_device_file
 
 _DEVICES = VMIMAGES / "devices"
 FOR_BUS = {"virtio": "virtio-blk", "nvme": "nvme", "scsi": "virtio-scsi", "usb": "usb-storage"}
 
 
 class Device(Model):
-    qemu: tuple[str, ...] = ()  # values of -device; the last is what is plugged and unplugged
+    # Values of -device. The last is what is plugged and unplugged.
+    qemu: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
     on_bus: bool = True  # whether the first sits on the machine's PCI or virtio bus
     machine: str = ""  # in the place of the architecture's
     cmdline: str = ""

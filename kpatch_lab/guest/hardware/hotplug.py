@@ -28,6 +28,10 @@ class Hotplug:
         self._slots = {slot.name: slot for slot in layout.slots if slot.name != ROOT_DISK}
         self._absent = {slot.name for slot in layout.slots if not slot.device.can_be_saved}
 
+    @property
+    def has_devices(self) -> bool:
+        return bool(self._slots)
+
     def plug_the_rest(self) -> None:
         """Those that a snapshot cannot hold."""
         for name in [name for name in self._slots if name in self._absent]:

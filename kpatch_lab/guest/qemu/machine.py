@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ PAGE = 4096
 
 _TIMEOUT = 60
 _BYTE = re.compile(r" 0x([0-9a-f]{2})\b")
+_RAM = re.compile(r"([0-9a-f]{16})-([0-9a-f]{16}) \(prio -?\d+, ram\)")
+_HOST_ADDRESS = re.compile(r"\) is 0x([0-9a-f]+)")
 _KILLED = 128  # bubblewrap adds the signal that killed its command
 
 
@@ -87,6 +90,21 @@ class Machine:
         """At a virtual address of the first CPU. Empty if it is not mapped."""
         page = bytes.fromhex("".join(_BYTE.findall(self.monitor(f"x /{PAGE}xb {address:#x}"))))
         return page if len(page) == PAGE else b""
+
+    @cached_property
+    def ram(self) -> tuple[tuple[range, int], ...]:
+        """Each range of physical addresses, and where it starts in QEMU's own memory.
+
+        `info mtree -f` leaks a reference to each device that is mapped at the time, and such a
+        device can no longer be unplugged.
+        """
+        views = self.monitor("info mtree -f").split("FlatView")
+        view = next((view for view in views if 'AS "memory"' in view), "")
+        parts = (range(int(start, 16), int(end, 16) + 1) for start, end in _RAM.findall(view))
+        found = (
+            (part, _HOST_ADDRESS.search(self.monitor(f"gpa2hva {part.start:#x}"))) for part in parts
+        )
+        return tuple((part, int(address[1], 16)) for part, address in found if address)
 
     def at_end(self, callback: Callable[[], None]) -> None:
         self._cleanup.callback(callback)

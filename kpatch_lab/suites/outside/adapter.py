@@ -1,5 +1,6 @@
 """What all outside suites have in common. vmimages/suites has a file and a script for each."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,8 +12,9 @@ from typing import ClassVar
 from pydantic import Field
 
 from kpatch_lab.build.config.request import Config, parse_options
-from kpatch_lab.build.userspace.libraries import find_libraries
+from kpatch_lab.build.userspace.libraries import find_libraries, read_elf
 from kpatch_lab.build.userspace.selftests import pack_files
+from kpatch_lab.core.arch import Arch
 from kpatch_lab.core.data import VMIMAGES, Model, read_text, read_toml
 from kpatch_lab.core.errors import InputError, LabError, suggestion
 from kpatch_lab.core.settings import GuestSettings
@@ -113,6 +115,20 @@ class Adapter(ABC):
         except LabError as error:
             return lab_fault(check_id, error)
 
+    def refuse_other_architecture(self, arch: Arch) -> None:
+        """Its tests would fail on both kernels alike, and show nothing."""
+        own = (program for test in self.tests for program in test.programs)
+        machines = set()
+        for elf in filter(None, map(read_elf, (*own, *self._common_programs))):
+            if not arch.prebuilt or elf.machine[0] == arch.prebuilt.elf_machine:
+                return
+            machines.add(elf.machine[0])
+        if machines:
+            raise InputError(
+                f"The programs in {self.directory} are built for "
+                f"{min(machines).removeprefix('EM_').lower()}, but the guest is {arch.name}."
+            )
+
     def require(self, *names: str, advice: str = "") -> None:
         for name in names:
             if not (self.directory / name).exists():
@@ -126,9 +142,10 @@ class Adapter(ABC):
         names = list(names)
         found = groups.get(selector) or [name for name in names if fnmatchcase(name, selector)]
         if not found:
+            padded = re.sub(r"(?<=/)\d+$", lambda number: number[0].zfill(3), selector)
             raise InputError(
                 f"--{self.name} {selector} is no group or test in {self.directory}."
-                + suggestion(selector, [*groups, *names])
+                + suggestion(padded, [*groups, *names])
             )
         return found
 

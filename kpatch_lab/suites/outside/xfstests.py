@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 
 from kpatch_lab.core.data import read_text
+from kpatch_lab.core.errors import InputError
 from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.guest.hardware.disk_images import file_system
 from kpatch_lab.guest.image.recipe import read_recipe
@@ -26,8 +27,12 @@ class Xfstests(Adapter):
         file_system(kind)
         self.require("check", "tests/generic")
         self.require("tests/generic/group.list", advice=_RUN_MAKE)
+        directories = ("generic", "shared", "ext4" if kind.startswith("ext") else kind)
+        top, slash, _ = wanted.removeprefix("tests/").partition("/")
+        if slash and top not in directories and (self.directory / "tests" / top).is_dir():
+            raise InputError(f"--xfstests {selector}: the tests in {top}/ do not run on {kind}.")
         names, groups = [], defaultdict(list)
-        for directory in ("generic", "shared", "ext4" if kind.startswith("ext") else kind):
+        for directory in directories:
             listing = self.directory / "tests" / directory / "group.list"
             rows = read_text(listing).splitlines() if listing.exists() else []
             for number, *own in filter(None, (row.partition("#")[0].split() for row in rows)):

@@ -60,4 +60,4 @@ def test_past_the_estimate_no_total_is_given():
         counter = ObjectCounter(stage, lambda compiled: max(2, len(compiled)))
         for part in PARTS[:3]:
             counter.count(f"  CC      {part}.o")
-    assert said == ["1 of 2 objects", "2 of 2 objects", "3 objects, more than expected"]
+    assert said == ["1 of 2 objects", "2 of 2 objects", "3 objects so far"]

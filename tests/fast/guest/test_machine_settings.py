@@ -62,8 +62,11 @@ def test_a_markers_lists_add_to_the_series_but_its_disks_replace_them():
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
-        ({"disks": "sata"}, "'virtio', 'nvme', 'scsi' or 'usb'"),
-        ({"disks": "sise=1G"}, "unknown key disks.0.sise"),
+        ({"disks": "sata"}, "'sata' is no bus; there is virtio, nvme, scsi, usb"),
+        ({"disks": "nvmee"}, "Did you mean nvme"),
+        ({"disks": "odd.img"}, "write image=odd.img"),
+        ({"disks": "sise=1G"}, "no key 'sise'. Did you mean size"),
+        ({"disks": {"sise": "1G"}}, "unknown key disks.0.sise"),
         ({"disks": "size=100"}, "with its unit"),
         ({"disks": "size=9T"}, "from 1M to 256G"),
         ({"disks": "nvme,scsi"}, "gives bus twice"),

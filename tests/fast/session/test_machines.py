@@ -7,12 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from drgn.helpers.linux.block import disk_name, for_each_disk
 from drgn.helpers.linux.pid import find_task
 
 from kpatch_lab.core.errors import GuestCrashed, InputError, LabError
 from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.probe.attach import attached
+from kpatch_lab.probe.live import read_guest
+from kpatch_lab.probe.sources import tree_prefix
 from kpatch_lab.series.model import Series
 from kpatch_lab.session.guest import running_guest
 from tests.support.inputs import write
@@ -33,12 +36,12 @@ def booted(debian):
 
 
 def write_sector(guest, disk, sector, text, flush=False):
-    command = f"dd of={disk} bs=512 seek={sector} conv=sync{',fsync' * flush} oflag=direct"
+    command = f"dd of={disk} bs=512 seek={sector} conv=sync{',fsync' * flush}"
     return guest.run(command, input=text)
 
 
 def read_sector(guest, disk, sector):
-    done = guest.run(f"dd if={disk} bs=512 skip={sector} count=1 iflag=direct")
+    done = guest.run(f"dd if={disk} bs=512 skip={sector} count=1")
     return None if done.returncode else done.stdout.rstrip("\0")
 
 
@@ -82,13 +85,16 @@ def test_a_reboot_syncs_and_drgn_follows_it(booted):
 
 
 def test_errors_on_demand(booted):
+    def write_page(disk, text):  # the kernel would read the rest of a part of one
+        return guest.run(f"dd of={disk} bs=4096 seek=10000 conv=sync,fsync", input=text)
+
     with booted(**MACHINE) as guest:
         for disk in guest.disks:
             disk.fail_reads(range(80000, 80008))
             assert (read_sector(guest, disk, 80000), read_sector(guest, disk, 80008)) == (None, "")
-            assert not write_sector(guest, disk, 80000, "x").returncode
+            assert not write_page(disk, "x").returncode
             disk.fail_writes()
-            assert write_sector(guest, disk, 80000, "y").returncode
+            assert write_page(disk, "y").returncode
             disk.repair()
             assert read_sector(guest, disk, 80000) == "x"
 
@@ -103,6 +109,16 @@ def test_a_disk_comes_back_with_its_content(booted):
             assert read_sector(guest, disk, 70000) == disk.name
         with pytest.raises(LabError, match=r"no device 'disk3'.*disk0, disk1, disk2"):
             guest.unplug("disk3")
+
+
+def test_drgn_keeps_no_device_from_being_unplugged(booted):
+    with booted(**MACHINE) as guest, attached(guest) as prog:
+        read_guest(guest, tree_prefix)
+        for disk in guest.disks:
+            guest.unplug(disk)
+        assert not list(for_each_disk(prog))
+        guest.plug(guest.disks[0])
+        assert [disk_name(disk) for disk in for_each_disk(prog)] == [b"vda"]
 
 
 def test_an_image_is_never_changed_and_an_iommu_is_used(booted, tmp_path):

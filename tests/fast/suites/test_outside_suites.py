@@ -1,9 +1,11 @@
 """Which tests of xfstests, blktests and LTP are chosen, and how their results are read."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
+from kpatch_lab.core.arch import load_arch
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.prepare.in_tree_config import choose_in_tree
@@ -40,6 +42,8 @@ def test_groups_names_and_globs(name, selectors, chosen):
     [
         ("xfstests", "qiuck", "no group or test.*Did you mean quick"),
         ("xfstests", "ext5:quick", "Unknown file system"),
+        ("xfstests", "generic/2", "Did you mean generic/002"),
+        ("xfstests", "ext4:xfs/001", "the tests in xfs/ do not run on ext4"),
         ("blktests", "loop/004", "no group or test"),
         ("ltp", "absent01", "No test of --ltp absent01 is built"),
     ],
@@ -57,6 +61,18 @@ def test_a_checkout_has_to_be_named_and_built(monkeypatch):
     monkeypatch.setenv("KPATCH_LAB_XFSTESTS_DIR", "x")
     with pytest.raises(InputError, match="Run `make` there"):
         choose_in_tree(series, Plan())
+
+
+def test_a_suite_for_another_architecture_is_refused():
+    (sources := outside_suites.xfstests("xfstests") / "src").mkdir()
+    shutil.copy("/bin/sh", sources)
+    suite = opened("xfstests", "quick")
+
+    suite.refuse_other_architecture(
+        next(a for a in map(load_arch, ("x86_64", "arm64")) if a.is_native)
+    )
+    with pytest.raises(InputError, match=r"built for \w+, but the guest is s390x"):
+        suite.refuse_other_architecture(load_arch("s390x"))
 
 
 def test_the_users_disk_shapes_the_suites():
