@@ -157,7 +157,8 @@ kernel_options = together(
         "--image",
         shell_complete=described_in("images"),
         metavar="NAME",
-        help="Guest user space: busybox, debian, or host for this machine's.  [default: busybox]",
+        help="Guest user space: busybox, debian[:RELEASE], or host for this machine's.  "
+        "[default: busybox]",
     ),
     click.option(
         "--package",

@@ -50,13 +50,19 @@ def download_package(cache: Cache, package: Package, into: Path) -> Path:
 
 
 def download_with_dependencies(
-    cache: Cache, names: Sequence[str], architecture: str, into: Path
+    cache: Cache, names: Sequence[str], architecture: str, into: Path, release: str | None = None
 ) -> list[Path]:
-    """With an empty list of installed packages, apt picks all that `names` depend on."""
+    """With an empty list of installed packages, apt picks all that `names` depend on.
+
+    `release` is one of Debian's, to take in the place of the host's own.
+    """
     _require_apt()
     state = cache.use("apt", digest(architecture))
     with locked(state / "lock", "the package lists"):
-        apt_get = ["apt-get", *_private_state(state / "host", architecture)]
+        options = _private_state(state / "host", architecture)
+        if release:
+            options = _for_release(state / f"debian-{release}", options, release, architecture)
+        apt_get = ["apt-get", *options]
         # One unreachable source need not matter; the later steps say if it did.
         updated, complaint = _apt([*apt_get, "update"], into)
         exactly = ["--no-install-recommends", "-oAPT::Cmd::Pattern-Only=true"]
@@ -69,6 +75,13 @@ def download_with_dependencies(
     if not worked:
         raise PackageUnavailable(f"apt says:\n{said if updated else complaint + said}".strip())
     return sorted(into.glob("*.deb"))
+
+
+def _for_release(state: Path, hosts: list[str], release: str, architecture: str) -> list[str]:
+    _apt(["apt-get", *hosts, "update"], Path("/"))
+    if not (mirror := _debian_mirror(hosts)):
+        raise PackageUnavailable(f"apt has no source for Debian itself, to take {release} from")
+    return _with_suites(state, mirror, [release], architecture)
 
 
 def _refuse_unknown(options: list[str], unknown: list[str], architecture: str) -> None:
@@ -109,13 +122,14 @@ def _download_privately(cache: Cache, package: Package, into: Path) -> None:
         try:
             _download(package, options, into)
         except PackageUnavailable as error:
-            mirror = _debian_mirror(options)
-            if not (mirror and _DEBIAN_KEYRING.exists()):
+            if not (mirror := _debian_mirror(options)):
                 raise
             _download_from_newer_suites(state / "newer", mirror, package, into, error)
 
 
 def _debian_mirror(options: list[str]) -> str | None:
+    if not _DEBIAN_KEYRING.exists():
+        return None
     query = ["indextargets", "--format", "$(LABEL) $(REPO_URI)", "Origin: Debian"]
     _, listing = _apt(["apt-get", *options, *query], Path("/"))
     archives = (line.rpartition(" ") for line in listing.splitlines())
@@ -125,18 +139,23 @@ def _debian_mirror(options: list[str]) -> str | None:
 def _download_from_newer_suites(
     state: Path, mirror: str, package: Package, into: Path, so_far: PackageUnavailable
 ) -> None:
-    options = _private_state(state, package.architecture)
-    sources = state / "sources.list"
-    sources.write_text(
-        "".join(f"deb [signed-by={_DEBIAN_KEYRING}] {mirror} {s} main\n" for s in _NEWER_SUITES)
-    )
-    options += [f"-oDir::Etc::SourceList={sources}", "-oDir::Etc::SourceParts=/dev/null"]
+    options = _with_suites(state, mirror, _NEWER_SUITES, package.architecture)
     updated, said = _apt(["apt-get", *options, "update"], into)
     try:
         _download(package, options, into)
     except PackageUnavailable as error:
         why = error if updated else said.strip()
         raise PackageUnavailable(f"{so_far}; with {' and '.join(_NEWER_SUITES)}: {why}") from error
+
+
+def _with_suites(
+    state: Path, mirror: str, suites: Sequence[str], architecture: str | None
+) -> list[str]:
+    options, sources = _private_state(state, architecture), state / "sources.list"
+    sources.write_text(
+        "".join(f"deb [signed-by={_DEBIAN_KEYRING}] {mirror} {suite} main\n" for suite in suites)
+    )
+    return [*options, f"-oDir::Etc::SourceList={sources}", "-oDir::Etc::SourceParts=/dev/null"]
 
 
 def _private_state(state: Path, architecture: str | None) -> list[str]:

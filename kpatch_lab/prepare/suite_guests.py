@@ -1,5 +1,6 @@
 """The guests that suites need, each as settings to go on top of the user's."""
 
+import platform
 import re
 import shutil
 from functools import lru_cache
@@ -23,6 +24,9 @@ _ONLY_THE_SHAPE = "{} sets up its own disks, and takes only the bus and the size
 
 class _SelftestTools(Model):
     commands: dict[str, str]
+    release: str
+    release_number: int
+    commands_of_release: dict[str, str]
 
 
 def guests_of_suites(host: HostSetup, trees: Trees, choice: InTreeChoice) -> list[GuestSettings]:
@@ -51,11 +55,23 @@ def selftest_guest(user: GuestSettings, trees: Trees, target: str) -> GuestSetti
         for directory in directories
         for word in _words(trees.store, source, directory)
     }
-    commands = read_toml(SUITES / "kselftest.toml", _SelftestTools).commands
-    if packages := sorted({commands[word] for word in words & commands.keys()}):
-        return GuestSettings(packages=tuple(packages), memory=max(user.memory, _SELFTEST_MEMORY))
+    tools = read_toml(SUITES / "kselftest.toml", _SelftestTools)
+    is_behind = "image" not in user.model_fields_set and _debian_number() < tools.release_number
+    image = f"debian:{tools.release}" if is_behind else user.image
+    chosen = image.partition(":")[2]
+    has_release = chosen == tools.release if chosen else _debian_number() == tools.release_number
+    commands = tools.commands | (tools.commands_of_release if has_release else {})
+    if packages := tuple(sorted({commands[word] for word in words & commands.keys()})):
+        memory = max(user.memory, _SELFTEST_MEMORY)
+        return GuestSettings(image=image, packages=packages, memory=memory)
     has_bash = read_recipe(user.image).debian or user.packages
     return GuestSettings(image="debian") if "bash" in words and not has_bash else GuestSettings()
+
+
+def _debian_number() -> float:
+    """The host's release. Infinite for testing and unstable, and for other distributions."""
+    host = platform.freedesktop_os_release()
+    return float(host.get("VERSION_ID", "inf") if host["ID"] == "debian" else "inf")
 
 
 @lru_cache(maxsize=8)

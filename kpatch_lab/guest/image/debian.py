@@ -104,7 +104,9 @@ def _write_squashfs(entries: _Entries, path: Path) -> None:
 def _entries_of_root(cache: Cache, arch: Arch, root: DebianRoot, downloads: Path) -> _Entries:
     """Each name comes once, and only one package at a time is in memory."""
     try:
-        packages = apt.download_with_dependencies(cache, root.packages, arch.debian_arch, downloads)
+        packages = apt.download_with_dependencies(
+            cache, root.packages, arch.debian_arch, downloads, root.release
+        )
     except apt.PackageUnavailable as error:
         raise LabError(f"There is no root for {arch.name}: {error}") from error
     unwanted = [pattern for glob in root.leave_out for pattern in (glob, f"{glob}/*")]

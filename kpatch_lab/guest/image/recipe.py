@@ -1,5 +1,6 @@
 """The files in vmimages/images, and what a guest's settings need of its kernel."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -13,6 +14,7 @@ from kpatch_lab.core.settings import GuestSettings
 
 IMAGES = VMIMAGES / "images"
 STEPS = IMAGES / "steps"
+_RELEASE = "[a-z]+"
 
 Modules = dict[str, str]  # a kernel option, and the module that it makes, if it can be modular
 
@@ -24,6 +26,7 @@ class StaticProgram(Model):
 
 class DebianRoot(Model):
     packages: tuple[str, ...]
+    release: str | None = Field(default=None, pattern=f"^{_RELEASE}$")  # or else the host's
     leave_out: tuple[str, ...] = ()  # globs
     links: dict[str, str] = Field(default_factory=dict)
 
@@ -55,13 +58,21 @@ class Need:
     module: str
 
 
-def read_recipe(name: str) -> ImageRecipe:
+def read_recipe(image: str) -> ImageRecipe:
+    """`image` is NAME, or NAME:RELEASE for a Debian root."""
+    name, colon, release = image.partition(":")
     known = sorted(path.stem for path in IMAGES.glob("*.toml"))
     if name not in known:
         raise InputError(
             f"Unknown image {name!r}; there is {', '.join(known)}.{suggestion(name, known)}"
         )
-    return read_toml(IMAGES / f"{name}.toml", ImageRecipe)
+    recipe = read_toml(IMAGES / f"{name}.toml", ImageRecipe)
+    if not colon:
+        return recipe
+    if not (recipe.debian and re.fullmatch(_RELEASE, release)):
+        raise InputError(f"{image!r} names no release of a Debian root, as debian:trixie does.")
+    root = recipe.debian.model_copy(update={"release": release})
+    return recipe.model_copy(update={"debian": root})
 
 
 def recipe_of(settings: GuestSettings) -> ImageRecipe:
