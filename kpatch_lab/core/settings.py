@@ -14,6 +14,8 @@ from kpatch_lab.core.errors import InputError, suggestion
 from kpatch_lab.core.sizes import parse_size
 
 _SMALLEST_DISK, LARGEST_DISK = 1 << 20, 256 << 30
+# For guests that start many programs. QEMU translates a program anew at each address that it gets.
+SAME_ADDRESSES = "norandmaps"
 _Bus = Literal["virtio", "nvme", "scsi", "usb"]
 
 

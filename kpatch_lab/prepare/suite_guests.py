@@ -8,7 +8,7 @@ from functools import lru_cache
 from kpatch_lab.build.userspace.selftests import SELFTESTS, USES_NET_LIBRARY
 from kpatch_lab.core import events
 from kpatch_lab.core.data import Model, read_toml
-from kpatch_lab.core.settings import GuestSettings
+from kpatch_lab.core.settings import SAME_ADDRESSES, GuestSettings
 from kpatch_lab.guest.image.recipe import read_recipe
 from kpatch_lab.prepare.host_setup import HostSetup
 from kpatch_lab.prepare.in_tree_config import InTreeChoice
@@ -63,7 +63,8 @@ def selftest_guest(user: GuestSettings, trees: Trees, target: str) -> GuestSetti
     commands = tools.commands | (tools.commands_of_release if has_release else {})
     if packages := tuple(sorted({commands[word] for word in words & commands.keys()})):
         memory = max(user.memory, _SELFTEST_MEMORY)
-        return GuestSettings(image=image, packages=packages, memory=memory)
+        cmdline = SAME_ADDRESSES if USES_NET_LIBRARY.match(target) else ""
+        return GuestSettings(image=image, packages=packages, memory=memory, cmdline=cmdline)
     has_bash = read_recipe(user.image).debian or user.packages
     return GuestSettings(image="debian") if "bash" in words and not has_bash else GuestSettings()
 
