@@ -96,6 +96,8 @@ class StoredOptions(Model):
     mutants: bool = False
     mutant_budget: Annotated[float, Field(ge=0, le=1e7)] = 0
     seed: int = 0
+    budget: Annotated[float, Field(ge=0, le=1e7)] = 0
+    exercise: tuple[str, ...] = ()
     coverage: bool = False  # no longer used
     boot_each: bool = False
     bench: bool = False  # no longer used

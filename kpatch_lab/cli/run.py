@@ -14,16 +14,21 @@ from kpatch_lab.cli.common import (
     suite_directory_options,
     together,
 )
-from kpatch_lab.cli.completion import series_names
+from kpatch_lab.cli.completion import described_in, series_names
 from kpatch_lab.cli.inputs import input_options, make_plan
 from kpatch_lab.cli.many import asks_for_many, judge_many, many_options
 from kpatch_lab.cli.report import answering_b4, format_option, mail_from_b4
 from kpatch_lab.cli.results import carry_out, clear_the_way, result_options
 
 
-def _needs_mutants(context: click.Context, option: click.Parameter, value: float) -> float:
+def _a_number(_: click.Context, __: click.Parameter, value: float) -> float:
     if math.isnan(value):
         raise click.BadParameter("it is not a number")
+    return value
+
+
+def _needs_mutants(context: click.Context, option: click.Parameter, value: float) -> float:
+    _a_number(context, option, value)
     is_given = context.get_parameter_source(str(option.name)) is not ParameterSource.DEFAULT
     if is_given and not context.params.get("mutants") and not context.resilient_parsing:
         raise click.UsageError(f"{option.opts[0]} goes with --mutants.")
@@ -72,6 +77,23 @@ _verdict_options = together(
         help="Run these of LTP, as in syscalls or open01. May be repeated.",
     ),
     suite_directory_options,
+    click.option(
+        "--budget",
+        type=click.FloatRange(0, 1e7),
+        default=300,
+        envvar="KPATCH_LAB_BUDGET",
+        metavar="SECONDS",
+        callback=_a_number,
+        help="Guest time for finding a way into changed code that no check runs; 0 for none.  "
+        "[default: $KPATCH_LAB_BUDGET, or 300]",
+    ),
+    click.option(
+        "--exercise",
+        metavar="NAME[:VARIANT]",
+        multiple=True,
+        shell_complete=described_in("exercises"),
+        help="Run this exercise, as in fs:ext4, and no other. May be repeated.",
+    ),
     click.option(
         "--repeat", type=click.IntRange(1), default=1, metavar="N", help="Run each check N times."
     ),

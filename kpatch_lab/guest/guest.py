@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +20,7 @@ from kpatch_lab.core.errors import (
     guest_os_error,
 )
 from kpatch_lab.guest.agent import Agent, FrameKind, Sinks
+from kpatch_lab.guest.fault_injection import SLAB, Injection, failing_in
 from kpatch_lab.guest.hardware.disk import Disk
 from kpatch_lab.guest.process import Command, GuestProcess
 from kpatch_lab.guest.qemu.machine import Machine
@@ -205,6 +206,12 @@ class Guest:
     def interface(self, device: str) -> str:
         """The kernel's name for a network device, such as eth0."""
         return self.hotplug.interface(device)
+
+    def failing_in(
+        self, function: str, kind: str = SLAB, nth: int = 1
+    ) -> AbstractContextManager[Injection]:
+        """Within it, the `nth` allocation, or else page or user copy, below `function` fails."""
+        return failing_in(self, function, kind, nth)
 
     def lab_error(self, message: str) -> LabError:
         """For a fixture to raise: it makes the check an error even if the check catches it."""

@@ -53,9 +53,10 @@ class Launcher:
 
     def tracing(self, trace: Trace | None) -> "Launcher":
         """With a trace, its guests are emulated, and their boots count too."""
-        if trace is None:
-            return self
-        return replace(self, qemu=replace(self.qemu, accelerator=Accelerator("tcg")), trace=trace)
+        return self if trace is None else replace(self.emulating(), trace=trace)
+
+    def emulating(self) -> "Launcher":
+        return replace(self, qemu=replace(self.qemu, accelerator=Accelerator("tcg")))
 
     def measuring(self) -> "Launcher":
         """Its emulated guests count their instructions, since their times say nothing."""

@@ -7,7 +7,7 @@ with none. So no instrumented kernel is needed, and a guest hardly slows down.
 import re
 import secrets
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from kpatch_lab.core.data import Model
@@ -35,7 +35,12 @@ class Trace(Model):
         ranges = ",".join(f"{start:#x}+{size:#x}" for start, size in self.ranges)
         return ["-d", "in_asm", "-dfilter", ranges, "-D", str(file)]
 
-    def translated(self, *, boots: bool = True) -> dict[Section, set[range]]:
+    def guest_logs(self) -> set[Path]:
+        return set(self.directory.glob(f"{_GUEST}*.trace"))
+
+    def translated(
+        self, *, boots: bool = True, without: Collection[Path] = ()
+    ) -> dict[Section, set[range]]:
         """Addresses in vmlinux, and offsets in the sections of modules."""
         logs = sorted(self.directory.glob("*.trace"))
         of_boots = [log for log in logs if not log.name.startswith(_GUEST)]
@@ -44,7 +49,7 @@ class Trace(Model):
         ]
         found = defaultdict(set)
         for log in logs:
-            if log not in of_boots or boots:
+            if log not in without and (log not in of_boots or boots):
                 loads = [*([] if log in of_boots else at_boot), *read_loads(log)]
                 for section, block in _blocks(log, loads):
                     found[section].add(block)

@@ -3,7 +3,7 @@
 import bisect
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -59,9 +59,31 @@ class CoverageTracer:
             raise LabError("QEMU's trace does not match the kernel, so coverage is unknown.")
         return booted
 
-    def coverage(self, *, boots: bool = True) -> Coverage:
+    def logs(self) -> set[Path]:
+        """One for each guest so far."""
+        return self.trace.guest_logs() if self.trace else set()
+
+    def forget(self, but: Collection[Path]) -> None:
+        for log in self.logs().difference(but):
+            log.unlink()
+
+    def obstacles(self) -> Iterator[str]:
+        """For each function that was entered, what kept it from the first added line left."""
+        files = self._executions(True, ())
+        for unit in self._code:
+            file, function = files[unit.path], unit.function
+            if not function or not file.of_lines(unit.lines):
+                continue
+            left = next((at for at in unit.added if file.of_line(function, at) is False), None)
+            if left and (last := file.last_before(function, left)):
+                yield (
+                    f"{unit.path}:{left} never ran. {unit.name}() got as far as line "
+                    f"{last.lines.start}: {last.text}"
+                )
+
+    def coverage(self, *, boots: bool = True, without: Collection[Path] = ()) -> Coverage:
         """So far. `added` says which of the added statements the kernel holds any code for."""
-        files, coverage = self._executions(boots), Coverage()
+        files, coverage = self._executions(boots, without), Coverage()
         for unit in self._code:
             entered, added, cuts = self._judge(unit, files)
             if entered is not None:
@@ -145,8 +167,8 @@ class CoverageTracer:
         found = re.match(r"[0-9a-f]+ ", said)
         return int(found[0], 16) if found else self._map.symbols[LANDMARK]
 
-    def _executions(self, boots: bool) -> dict[str, Execution]:
-        translated = self.trace.translated(boots=boots) if self.trace else {}
+    def _executions(self, boots: bool, without: Collection[Path]) -> dict[str, Execution]:
+        translated = self.trace.translated(boots=boots, without=without) if self.trace else {}
         ran = {section: _membership(blocks) for section, blocks in translated.items()}
         marks: dict[tuple[str, bool], dict[int, bool]] = defaultdict(dict)
         for module, rows in self._map.rows.items():

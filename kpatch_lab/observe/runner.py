@@ -103,10 +103,12 @@ class KernelRunner:
     ) -> Runs:
         """`checks`, the changed modules' loading and the in-tree tests."""
         runs = self.check(built, checks, trace)
+        return runs | self.in_tree.run(built, self.suite_target(built, trace))
+
+    def suite_target(self, built: BuiltKernel, trace: Trace | None = None) -> SuiteTarget:
         host, logs, late = built.host, self.out.for_kernel(built), self._late(built)
         policy = self.failure_policy(built)
-        target = SuiteTarget(host.launcher, built.kernel, host.settings, logs, late, trace, policy)
-        return runs | self.in_tree.run(built, target)
+        return SuiteTarget(host.launcher, built.kernel, host.settings, logs, late, trace, policy)
 
     def check(
         self,

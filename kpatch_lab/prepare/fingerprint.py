@@ -13,6 +13,7 @@ from kpatch_lab.build.toolchain import find_toolchain
 from kpatch_lab.core.arch import Arch
 from kpatch_lab.core.cache import digest, file_sha256
 from kpatch_lab.core.data import VMIMAGES
+from kpatch_lab.exercise.catalogue import exercise_files
 from kpatch_lab.guest.qemu.command import find_qemu
 from kpatch_lab.prepare.user_files import files_below
 
@@ -31,7 +32,7 @@ def host_fingerprint(architectures: Sequence[Arch], llvm: bool, gated: bool) -> 
 @cache
 def lab_fingerprint() -> str:
     """Of its code and data, Python, the installed packages and the variables that steer it."""
-    files = [*files_below(Path(kpatch_lab.__path__[0])), *files_below(VMIMAGES)]
+    files = [*files_below(Path(kpatch_lab.__path__[0])), *files_below(VMIMAGES), *exercise_files()]
     if os.path.isfile(busybox := os.environ.get("KPATCH_LAB_BUSYBOX", "")):
         files.append(Path(busybox))
     return digest(

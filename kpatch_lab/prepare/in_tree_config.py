@@ -158,11 +158,14 @@ def with_in_tree_config(host: HostSetup, trees: Trees, choice: InTreeChoice) -> 
             wanted_options |= wished_options(trees.store, source, target, host.arch)
     for suite in choice.outside:
         wanted_options |= suite.wished_options
-    # Between a module and built-in code, the standard config's choice stands.
-    present = {name for name, value in host.request.profile.items() if value in ("y", "m")}
-    wanted_options = {name: value for name, value in wanted_options.items() if name not in present}
-    host = _asking_for(host, wanted_options, {})
+    host = wishing_for(host, wanted_options)
     return _with_suites(host, trees, choice.kunit) if choice.kunit else host
+
+
+def wishing_for(host: HostSetup, options: Config) -> HostSetup:
+    """Between a module and built-in code, the standard config's choice stands."""
+    present = {name for name, value in host.request.profile.items() if value in ("y", "m")}
+    return _asking_for(host, {name: options[name] for name in options if name not in present}, {})
 
 
 def _with_suites(host: HostSetup, trees: Trees, globs: Sequence[str]) -> HostSetup:

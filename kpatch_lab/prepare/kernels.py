@@ -212,7 +212,7 @@ class Kernels:
         if added := {name: value for name, value in found.items() if name not in asked}:
             dropped = request.dropped_from(resolve({}))
             reasons = [listed(dropped)] if dropped else []
-            reasons += ["the in-tree tests"] if request.wished else []
+            reasons += ["the tests"] if request.wished else []
             events.note(f"For {', '.join(reasons)}, the config also gets {listed(added)}.")
         return found
 

@@ -124,9 +124,16 @@ class RunPlan(Plan):
     mutants: bool = False
     mutant_budget: float = 0  # in seconds, for all architectures
     seed: int = 0
+    budget: float = 0  # seconds for exercises, on each architecture
+    exercise: tuple[str, ...] = ()
     boot_each: bool = False
     script: str | None = None  # what is measured in the place of checks
     scheduler: str | None = None
+
+    @property
+    def exercises(self) -> bool:
+        """Whoever selects among the checks wants to run less, and not more."""
+        return bool(self.exercise or (self.budget and self.keyword is None))
 
     @property
     def generates_mutants(self) -> bool:

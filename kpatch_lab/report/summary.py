@@ -5,7 +5,7 @@ from collections import Counter
 
 from kpatch_lab.core.text import clipped, counted
 from kpatch_lab.verdict.investigation import ReproOutcome, ReproResult
-from kpatch_lab.verdict.result import Result, Severity, Verdict
+from kpatch_lab.verdict.result import CheckOrigin, Result, Severity, Verdict
 
 _DIAGNOSTIC = re.compile(r"\S+:\d+: (?:warning|error): (.+)")
 _MOST_NAMES = 5
@@ -94,6 +94,10 @@ def caveat(result: Result) -> str:
         return "This is no verdict on the series or its patches: only `run` and `gate` give one."
     if result.checks and all(check.origin.is_built_in for check in result.checks):
         return "Only the built-in checks ran, so nothing more was shown."
+    if result.checks and all(
+        check.origin.is_built_in or check.origin is CheckOrigin.EXERCISE for check in result.checks
+    ):
+        return "Exercises look for harm to the kernel. No check shows that the series does its job."
     return ""
 
 

@@ -53,6 +53,7 @@ class SuiteTarget:
         check_id: str,
         test: Callable[[], T],
         judge: Callable[[T | None, Observation | None], Sequence[Observation]],
+        find_leaks: Callable[[], Sequence[KernelReport]] = tuple,
     ) -> Observation:
         """Run `test` on a restored guest, wait for late reports, and examine the guest.
 
@@ -60,9 +61,11 @@ class SuiteTarget:
         returns the observations of the test's cases, if it has any, and last the test's own.
         """
         returned, failure, health = None, None, self.snapshot.health
+        leaks: Sequence[KernelReport] = ()
         try:
             returned = test()
             health = self.late.finish(guest)
+            leaks = find_leaks()
         except GuestFailure as error:
             failure = error
         taint = self.snapshot.new_taint(health)
@@ -71,7 +74,12 @@ class SuiteTarget:
         stop = stopped(check_id, failure, console, found) if failure else None
         *cases, own = judge(returned, stop)
         reports = self.late.not_of_the_boot(read_reports(console, taint))
-        own = with_crashes(with_reports(own, reports), found.crashes if reports or failure else ())
+        crashes = found.crashes if reports or failure else ()
+        if leaks:  # the console has only their number
+            reports = [*(report for report in reports if report.title != leaks[0].kind), *leaks]
+            crashes = tuple(crash for crash in crashes if crash.title != leaks[0].kind)
+            crashes += self.failure_policy.decode(self.kernel, leaks)
+        own = with_crashes(with_reports(own, reports), crashes)
         if own.status is Status.FAILED:
             first = next(case for case in (*cases, own) if case.status is Status.FAILED)
             shown = own if own.crashes or failure else first

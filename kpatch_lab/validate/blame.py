@@ -13,7 +13,7 @@ from kpatch_lab.prepare.kernels import BuiltKernel
 from kpatch_lab.verdict.bisection import first_bad
 from kpatch_lab.verdict.compare import compare, summarise
 from kpatch_lab.verdict.observation import Check, Runs, Status
-from kpatch_lab.verdict.result import Finding, Outcome, Severity
+from kpatch_lab.verdict.result import CheckResult, Finding, Outcome, Severity
 
 
 class Blamer:
@@ -52,6 +52,17 @@ class Blamer:
             worst = summarise(patched[check.id])
             detail = f"{worst.message}\n{worst.detail}"
             yield self._finding(FindingKind.REGRESSION, suspects, f"makes {check.id} fail", detail)
+
+    def first_failing(
+        self, result: CheckResult, is_bad: Callable[[BuiltKernel], bool | None]
+    ) -> Finding:
+        def is_bad_after(number: int) -> bool | None:
+            built = self._built(number)
+            return is_bad(built) if built else None
+
+        suspects = first_bad(len(self._trees.patches), is_bad_after)
+        detail = f"{result.patched.message}\n{result.patched.detail}"
+        return self._finding(FindingKind.REGRESSION, suspects, f"makes {result.id} fail", detail)
 
     def failed_boot(self) -> int | None:
         """The patch from which on the kernel does not boot, if it can be told."""

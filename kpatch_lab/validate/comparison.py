@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 from kpatch_lab.checks.pytest_process import starting_the_rest
 from kpatch_lab.core import events
@@ -11,11 +12,13 @@ from kpatch_lab.core.errors import SeriesError
 from kpatch_lab.core.finding_kind import FindingKind
 from kpatch_lab.crash.reports import new_reports
 from kpatch_lab.crash.text import crash_detail
-from kpatch_lab.observe.coverage import compiled_coverage, tracing
+from kpatch_lab.exercise.catalogue import Exercise
+from kpatch_lab.observe.coverage import CoverageTracer, compiled_coverage, tracing
 from kpatch_lab.observe.facts import Yielding
 from kpatch_lab.observe.output import OutputDirectory
 from kpatch_lab.observe.runner import KernelRunner
 from kpatch_lab.postmortem.boot_reports import BUILT_IN, Boot, built_in_runs
+from kpatch_lab.prepare.exercises import choose_exercises, with_exercise_config
 from kpatch_lab.prepare.host_setup import HostSetup
 from kpatch_lab.prepare.in_tree_config import choose_in_tree
 from kpatch_lab.prepare.kernels import BuiltKernel
@@ -23,10 +26,13 @@ from kpatch_lab.prepare.pipeline import prepare_kernels
 from kpatch_lab.suites.cases import mere_summaries
 from kpatch_lab.validate.blame import Blamer
 from kpatch_lab.validate.each_patch import build_each_patch
+from kpatch_lab.validate.exercise_advice import blame, repeating_command, write_check
+from kpatch_lab.validate.exercises import Exercised, Exerciser
 from kpatch_lab.validate.job import ArchJob
 from kpatch_lab.validate.measuring import measure
 from kpatch_lab.validate.review import compare_structs
 from kpatch_lab.verdict.compare import compare
+from kpatch_lab.verdict.decide import check_verdict
 from kpatch_lab.verdict.findings import (
     boot_findings,
     detector_findings,
@@ -35,7 +41,9 @@ from kpatch_lab.verdict.findings import (
 )
 from kpatch_lab.verdict.lines import Coverage
 from kpatch_lab.verdict.observation import Check, Runs
-from kpatch_lab.verdict.result import Outcome
+from kpatch_lab.verdict.result import Outcome, Verdict
+
+_MOST_OBSTACLES = 8
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,9 @@ class Comparison:
 
 def compare_kernels(job: ArchJob, host: HostSetup, out: OutputDirectory) -> Yielding[Comparison]:
     markers = [check.guest for check in job.checks]
+    exercises = choose_exercises(job.plan, job.trees)
+    if job.adds_options_for_exercises:
+        host = with_exercise_config(host, exercises)
     kernels = prepare_kernels(
         job.series, job.plan, "base", host=host, trees=job.trees, markers=markers
     )
@@ -68,14 +79,17 @@ def compare_kernels(job: ArchJob, host: HostSetup, out: OutputDirectory) -> Yiel
     if blamer:
         yield from compare_structs(job.trees, base.kernel, patched.kernel)
         yield from under_policy(blamer.boot_each() if job.plan.boot_each else (), job.policy)
-    try:
-        before, after, patched_boot, traced = _observe_patched(job, runner, checks, base, patched)
-    except SeriesError as error:
-        yield compiled
-        if blamer and error.kind is FindingKind.BOOT:
-            error.patch = blamer.failed_boot()
-        raise
-    yield (coverage := compiled.narrowed_by(traced))
+    with tracing(patched, job.trees.changed_code if job.plan.traces_coverage else ()) as tracer:
+        try:
+            before, after, patched_boot = _observe_patched(job, runner, checks, tracer)
+        except SeriesError as error:
+            yield compiled
+            if blamer and error.kind is FindingKind.BOOT:
+                error.patch = blamer.failed_boot()
+            raise
+        # Mutants are held against the checks alone.
+        yield (coverage := compiled.narrowed_by(tracer.coverage()))
+        exercised = yield from _exercise(job, runner, exercises, tracer, compiled)
     before |= runner.observe(base, () if before else checks)
     if not checks:
         before = _built_in(runner, base, base_boot) | before
@@ -94,9 +108,12 @@ def compare_kernels(job: ArchJob, host: HostSetup, out: OutputDirectory) -> Yiel
         for check in (known | of_tree | known).values()
     }
     yield from results.values()
+    yield from (own.result for own in exercised)
     yield from runner.in_tree.findings(after)
     # A check with guest settings of its own had a boot of its own.
     base_boot, patched_boot = base_boot.including_runs(before), patched_boot.including_runs(after)
+    base_boot = base_boot.including_runs({own.result.id: own.base for own in exercised})
+    patched_boot = patched_boot.including_runs({own.result.id: own.patched for own in exercised})
     yield from _boot_findings(runner, patched, base_boot, patched_boot, blamer)
     yield from dropped_detector_findings(job.arch, base.kernel.config, patched.kernel.config)
     if blamer and job.policy.regression != "off":
@@ -105,6 +122,8 @@ def compare_kernels(job: ArchJob, host: HostSetup, out: OutputDirectory) -> Yiel
         own = [check for check in regressed if check.id in known]
         run = partial(runner.check if own == regressed else runner.observe, checks=own)
         yield from under_policy(blamer.regressions(regressed, before, after, run), job.policy)
+        failed = (own for own in exercised if check_verdict(own.result) is Verdict.FAIL)
+        yield from under_policy((blame(own, blamer) for own in failed), job.policy)
     return Comparison(runner, checks, after, patched_boot, coverage)
 
 
@@ -124,34 +143,56 @@ def _build_each_patch(job: ArchJob, runner: KernelRunner) -> Yielding[list[int]]
     return each.broken
 
 
-def _observe_patched(
+def _exercise(
     job: ArchJob,
     runner: KernelRunner,
-    checks: Sequence[Check],
-    base: BuiltKernel,
-    patched: BuiltKernel,
-) -> tuple[Runs, Runs, Boot, Coverage]:
+    exercises: Sequence[Exercise],
+    tracer: CoverageTracer,
+    compiled: Coverage,
+) -> Yielding[list[Exercised]]:
+    if not job.plan.exercises:
+        return []
+    exerciser, patched = Exerciser(job, runner, tracer, compiled), runner.kernels.built("patched")
+    exercised = exerciser.run(exercises)
+    yield (coverage := compiled.narrowed_by(tracer.coverage()))
+    for own in exercised:
+        if check_verdict(own.result) is not Verdict.PASS:
+            events.note(f"To repeat it: {repeating_command(job.plan, job.arch, own.exercise)}")
+    for obstacle in islice(tracer.obstacles(), _MOST_OBSTACLES):
+        events.note(obstacle)
+    if (closest := exerciser.closest) and any(map(coverage.leaves_part_of, job.trees.changed_code)):
+        modules = list(runner.suite_target(patched).late.modules)
+        check = write_check(closest, modules, runner.out.for_kernel(patched))
+        events.note(
+            f"The exercise {closest.name} got closest. {check} has it as a check to finish."
+        )
+    return exercised
+
+
+def _observe_patched(
+    job: ArchJob, runner: KernelRunner, checks: Sequence[Check], tracer: CoverageTracer
+) -> tuple[Runs, Runs, Boot]:
     """The base's runs, if they fit in while the patched kernel boots, and all of the latter's."""
+    base, patched = map(runner.kernels.built, ("base", "patched"))
     host, boots = patched.host, list[Boot]()
-    with tracing(patched, job.trees.changed_code if job.plan.traces_coverage else ()) as tracer:
-        traced_boot = partial(tracer.boot, partial(runner.boot, patched))
-        traced_apart = host.uses_kvm and tracer.trace  # only emulation can be traced
+    traced_boot = partial(tracer.boot, partial(runner.boot, patched))
+    traced_apart = host.uses_kvm and tracer.trace  # only emulation can be traced
 
-        def boot() -> None:
-            boots.append(runner.boot(patched) if traced_apart else traced_boot())
+    def boot() -> None:
+        boots.append(runner.boot(patched) if traced_apart else traced_boot())
 
-        # Never beside a build: a base that failed under its load would make a check look fixed.
-        early = checks if host.guests_at_once > 1 and not job.plan.on_failure else ()
-        before = runner.check(base, early, meanwhile=boot)
-        if not early:
-            boot()
-        after = runner.observe(patched, checks, None if traced_apart else tracer.trace)
-        if traced_apart:
-            events.note("For coverage, the checks also run once under emulation.")
-            with suppress(SeriesError):  # only the run under KVM is judged
-                traced_boot()
-                runner.observe(patched, checks, tracer.trace)
-        return before, after, boots[0], tracer.coverage()
+    # Never beside a build: a base that failed under its load would make a check look fixed.
+    early = checks if host.guests_at_once > 1 and not job.plan.on_failure else ()
+    before = runner.check(base, early, meanwhile=boot)
+    if not early:
+        boot()
+    after = runner.observe(patched, checks, None if traced_apart else tracer.trace)
+    if traced_apart:
+        events.note("For coverage, the checks also run once under emulation.")
+        with suppress(SeriesError):  # only the run under KVM is judged
+            traced_boot()
+            runner.observe(patched, checks, tracer.trace)
+    return before, after, boots[0]
 
 
 def _built_in(runner: KernelRunner, built: BuiltKernel, boot: Boot) -> Runs:

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from kpatch_lab.checks.pytest_runner import Suite
 from kpatch_lab.core.policy import Policy
+from kpatch_lab.prepare.in_tree_config import choose_in_tree
 from kpatch_lab.prepare.plan import RunPlan
 from kpatch_lab.prepare.trees import Trees
 from kpatch_lab.series.model import Mutant, Series
+from kpatch_lab.source.c.changed_code import is_kernel_code
 from kpatch_lab.verdict.observation import Check
 
 
@@ -25,6 +27,17 @@ class ArchJob:
     @property
     def arch(self) -> str:
         return self.suite.arch
+
+    @property
+    def has_checks(self) -> bool:
+        return bool(self.checks or choose_in_tree(self.series, self.plan))
+
+    @property
+    def adds_options_for_exercises(self) -> bool:
+        """A series that has checks, or that names its config, keeps the kernel it asked for."""
+        plan, has_code = self.plan, any(map(is_kernel_code, self.trees.changed.files))
+        is_open = plan.derives(self.series) and not self.has_checks and (has_code or plan.module)
+        return bool(plan.exercise or (plan.exercises and is_open))
 
     @property
     def builds_each_patch(self) -> bool:

@@ -36,7 +36,7 @@ from kpatch_lab.validate.per_arch import Workers, this_host
 from kpatch_lab.validate.review import history_of, review_series
 from kpatch_lab.validate.selection import refuse_unknown_options, select_checks
 from kpatch_lab.verdict.evidence import Scope, judge_evidence
-from kpatch_lab.verdict.result import BaseInfo, CheckResult, GeneratedMutant, Outcome
+from kpatch_lab.verdict.result import BaseInfo, CheckOrigin, CheckResult, GeneratedMutant, Outcome
 
 _NO_PATCHES = "The series has no patches yet, so both sides are the base."
 _NOT_ITS_BASE = (
@@ -130,7 +130,10 @@ def _judge_coverage(
         trees.changed_code if traced else (),
         unbuilt_code(trees.store, trees.parent, trees.patched, trees.changed, selftests),
         [arch.kernel_arch for arch in architectures],
-        any(check.outcome is Outcome.FIXED for check in of_type(facts, CheckResult)),
+        any(
+            check.outcome is Outcome.FIXED and check.origin is not CheckOrigin.EXERCISE
+            for check in of_type(facts, CheckResult)
+        ),
     )
     if scope.unbuilt:
         events.note(f"No part of a kernel, and so not traced: {', '.join(scope.unbuilt)}.")

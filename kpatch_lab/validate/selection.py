@@ -9,6 +9,7 @@ from kpatch_lab.core.arch import Arch
 from kpatch_lab.core.errors import InputError, suggestion
 from kpatch_lab.core.finding_kind import FindingKind
 from kpatch_lab.observe.facts import SeriesUnderTest, Yielding
+from kpatch_lab.prepare.exercises import named_exercises
 from kpatch_lab.prepare.in_tree_config import choose_in_tree
 from kpatch_lab.prepare.plan import Measuring, RunPlan
 from kpatch_lab.prepare.trees import Trees
@@ -35,6 +36,7 @@ def select_checks(
     series, other = tested.series, tested.second
     owner = other if other and not series.checks else series
     paths, in_tree = plan.check_paths(owner), choose_in_tree(series, plan)
+    named_exercises(plan)
     for name in (adapter.name for adapter in ADAPTERS):
         if getattr(plan, f"{name}_dir") and all(suite.name != name for suite in in_tree.outside):
             events.note(f"--{name}-dir runs nothing by itself. Choose tests with --{name}.")
@@ -69,7 +71,8 @@ def select_checks(
             raise InputError(
                 "Every check in --checks uses `measure`. Run them with `kpatch-lab bench`."
             )
-        yield events.Note(_NO_CHECKS)
+        if not plan.exercises:
+            yield events.Note(_NO_CHECKS)
     return selected
 
 

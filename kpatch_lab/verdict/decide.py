@@ -91,8 +91,9 @@ def _nothing_shown(checks: Sequence[CheckResult]) -> Iterator[str]:
         yield "No check ran."
     for arch in dict.fromkeys(check.arch for check in checks):
         own = [check for check in checks if check.arch == arch]
-        # That a module loads does not make up for checks that showed nothing.
-        own = [check for check in own if check.origin is not CheckOrigin.MODULE] or own
+        # What the lab added by itself does not make up for checks that showed nothing.
+        added = (CheckOrigin.MODULE, CheckOrigin.EXERCISE)
+        own = [check for check in own if check.origin not in added] or own
         if all(check.outcome is Outcome.SKIPPED for check in own):
             yield f"Every check was skipped on {arch}: {own[0].base.message}"
         elif all(check.patched.failure is not Failure.WARNING for check in own) and not any(

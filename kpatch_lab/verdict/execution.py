@@ -39,6 +39,13 @@ class Execution:
         path, within = _locate(function.body, line, before=True)
         return self._of_statement(function, path) if within else self._of_gap(function, path)
 
+    def last_before(self, function: Function, line: int) -> Statement | None:
+        """Of the statements on the way to `line`, the last that ran. Mostly it is a condition."""
+        path, _ = _locate(function.body, line, before=False)
+        way = (statement for block, index in path for statement in block.statements[: index + 1])
+        ran = [own for own in way if line not in own.lines and _any(self.starts, own.lines)]
+        return ran[-1] if ran else None
+
     def of_other_language(self, lines: range, line: int) -> bool | None:
         nearest = [*range(line, lines.stop), *reversed(range(lines.start, line))]
         return next((self.starts[at] for at in nearest if at in self.starts), None)

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import groupby
 
 from kpatch_lab.core.finding_kind import FindingKind
-from kpatch_lab.source.c.changed_code import is_kernel_code
+from kpatch_lab.source.c.changed_code import ChangedCode, is_kernel_code
 from kpatch_lab.source.changes import ChangedLines
 from kpatch_lab.verdict.result import Finding, Severity
 
@@ -37,6 +37,15 @@ class Coverage:
             entered=_either(self.entered, other.entered),
             inert=self.inert | other.inert,
         )
+
+    def leaves_part_of(self, unit: ChangedCode) -> bool:
+        """Whether any of its compiled changes has not run."""
+        executed, passed = (
+            self.executed.get(unit.path, {}),
+            self.passed.get(unit.old_path or "", {}),
+        )
+        marks = [*map(executed.get, unit.added), *(passed.get(cut.old) for cut in unit.cuts)]
+        return False in (*marks, self.entered.get(unit.path, {}).get(unit.lines.start))
 
     def narrowed_by(self, traced: "Coverage") -> "Coverage":
         """What the preprocessor let through, with what the same kernel's code and trace show.

@@ -46,6 +46,7 @@ class CheckOrigin(StrEnum):
     XFSTESTS = "xfstests::"
     BLKTESTS = "blktests::"
     LTP = "ltp::"
+    EXERCISE = "exercise::"
     PYTEST = ""
 
     @property

@@ -39,6 +39,7 @@ MODELS = RESULTS | {
     "bundle-1-checksums.json": Index,
     "bundle-1-mutants.json": Index,
     "bundle-1-guest.json": Index,
+    "bundle-1-exercises.json": Index,
     "worktree-1.json": WorkTreeState,
 }
 

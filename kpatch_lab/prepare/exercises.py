@@ -1,0 +1,64 @@
+"""Which exercises a run may try, and the config that they bring."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.core.errors import InputError
+from kpatch_lab.exercise.catalogue import Exercise, make_exercise, read_catalogue
+from kpatch_lab.exercise.choice import candidates
+from kpatch_lab.exercise.trial import guest_for
+from kpatch_lab.guest.hardware.layout import lay_out
+from kpatch_lab.prepare.defconfig import may_be_standard
+from kpatch_lab.prepare.host_setup import HostSetup
+from kpatch_lab.prepare.in_tree_config import wishing_for
+from kpatch_lab.prepare.plan import RunPlan
+from kpatch_lab.prepare.trees import Trees
+
+_MOST_WITH_OPTIONS = 6  # hardly more fit in the usual budget
+
+
+def named_exercises(plan: RunPlan) -> list[Exercise]:
+    """It also refuses a faulty file of the user's."""
+    catalogue = read_catalogue() if plan.exercises else {}
+    return [make_exercise(catalogue, name) for name in dict.fromkeys(plan.exercise)]
+
+
+def choose_exercises(plan: RunPlan, trees: Trees) -> list[Exercise]:
+    if not plan.exercises:
+        return []
+    found = candidates(
+        read_catalogue(), trees.store, trees.patched, trees.changed, trees.changed_code
+    )
+    by_name = {exercise.name: exercise for exercise in found}  # with what the diff gives them
+    return [by_name.get(own.name, own) for own in named_exercises(plan)] or found
+
+
+def with_exercise_config(host: HostSetup, exercises: Sequence[Exercise]) -> HostSetup:
+    """The standard config finds leaks and forces failures, so it serves even without any."""
+    if not (host.request.standard or host.defconfig) and may_be_standard(host.request, host.arch):
+        host = replace(host, request=host.request.as_standard(host.arch))
+    wanted: dict[str, str] = {}
+    for exercise in exercises[:_MOST_WITH_OPTIONS] if host.request.standard else ():
+        if (needs := _needs(host, exercise)) is not None:
+            wanted |= dict.fromkeys(needs, "y") | dict(exercise.config)
+    return wishing_for(host, wanted)
+
+
+def lacks(host: HostSetup, kernel: Kernel, exercise: Exercise) -> str:
+    """What keeps it from running, if anything."""
+    if (needs := _needs(host, exercise)) is None:
+        return "a device or a package that is unavailable here"
+    absent = [option for option in needs if kernel.config.get(option, "n") == "n"]
+    return f"CONFIG_{absent[0]}" if absent else ""
+
+
+def _needs(host: HostSetup, exercise: Exercise) -> list[str] | None:
+    if exercise.guest.packages and not shutil.which("apt-get"):
+        return None
+    try:
+        layout = lay_out(host.arch, guest_for(exercise, host.settings))
+    except InputError:  # such as a device that this architecture cannot have
+        return None
+    return [*exercise.needs, *(need.option for need in layout.needs)]

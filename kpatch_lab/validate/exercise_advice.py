@@ -1,0 +1,61 @@
+"""What the exercises leave for the author: the patch at fault, a command, and a check to finish."""
+
+import shlex
+from pathlib import Path
+
+from kpatch_lab.exercise.catalogue import Exercise
+from kpatch_lab.prepare.kernels import BuiltKernel
+from kpatch_lab.prepare.plan import RunPlan
+from kpatch_lab.validate.blame import Blamer
+from kpatch_lab.validate.exercises import Exercised
+from kpatch_lab.verdict.exercises import complaints, is_worse
+from kpatch_lab.verdict.observation import Status
+from kpatch_lab.verdict.result import Finding
+
+_VALUES = ("revision", "pick", "base", "tree", "base_config", "defconfig", "profile")
+_LISTS = ("requires", "config", "module", "against")
+_FLAGS = ("llvm", "no_derive", "no_sandbox")
+_CHECK = '''"""An exercise as a check. Change it so that it gets to the rest of the changed code."""
+
+import pytest
+
+SCRIPT = """\\
+{script}"""
+
+
+@pytest.mark.guest({guest})
+def test_exercise(guest):
+    guest.run(["sh", "-c", SCRIPT, "sh", *{modules!r}], check=True)
+'''
+
+
+def repeating_command(plan: RunPlan, arch: str, exercise: Exercise) -> str:
+    words = ["kpatch-lab", "run", *plan.names, "--arch", arch]
+    for name in (*_VALUES, *_LISTS, *_FLAGS):
+        option, value = f"--{name.replace('_', '-')}", getattr(plan, name)
+        for own in value if name in _LISTS else filter(None, [value]):
+            words += [option] if name in _FLAGS else [option, str(own)]
+    return shlex.join([*words, "--exercise", exercise.name])
+
+
+def blame(exercised: Exercised, blamer: Blamer) -> Finding:
+    """An earlier patch may have another fault, which has a finding of its own."""
+    old = {complaint for run in exercised.base for complaint in complaints(run)}
+    new = {complaint for run in exercised.patched for complaint in complaints(run)} - old
+
+    def is_bad(built: BuiltKernel) -> bool | None:
+        run = exercised.repeat(built)
+        if run.status is Status.ERROR:
+            return None
+        return is_worse(run, exercised.base) and (not new or not new.isdisjoint(complaints(run)))
+
+    return blamer.first_failing(exercised.result, is_bad)
+
+
+def write_check(exercise: Exercise, modules: list[str], directory: Path) -> Path:
+    stated = exercise.guest.model_dump(mode="json", exclude_defaults=True)
+    guest = ", ".join(f"{name}={value!r}" for name, value in stated.items())
+    script = exercise.script.replace("\\", "\\\\").replace('"""', '""\\"').rstrip("\n") + "\n"
+    path = directory / "test_exercise.py"
+    path.write_text(_CHECK.format(script=script, guest=guest, modules=modules), encoding="utf-8")
+    return path

@@ -1,0 +1,103 @@
+"""Which exercises a diff gets, and the files that describe them."""
+
+import subprocess
+
+import pytest
+
+from kpatch_lab.core.errors import InputError
+from kpatch_lab.exercise.catalogue import make_exercise, read_catalogue
+from kpatch_lab.prepare.exercises import choose_exercises
+from kpatch_lab.prepare.plan import RunPlan
+from tests.support.inputs import write
+from tests.support.toy_builds import kernels
+
+FUNCTION = "int pond(void)\n{\n\treturn 1;\n}\n"
+SHOW = "static ssize_t depth_show(void)\n{\n\treturn 1;\n}\n"
+
+
+def chosen(repo, files, before=None, **given):
+    if before:
+        repo.commit("Prepare", before)
+        repo.git("tag", "-f", "v6.12")
+    repo.commit("Change", files)
+    return choose_exercises(RunPlan(**{"budget": 1} | given), kernels(repo).trees)
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "first"),
+    [
+        ("net/sched/sch_x.c", 'struct Qdisc_ops o = {\n.next = 0,\n.id = "x",\n};', "qdisc:x"),
+        ("net/sched/sch_api.c", "", "qdisc:htb"),
+        ("net/ipv4/tcp_x.c", 'struct tcp_congestion_ops o __ro = {\n.name = "x",\n};', "tcp:x"),
+        ("net/ipv4/tcp_input.c", "", "tcp:reno"),
+        ("fs/xfs/libxfs/xfs_ag.c", "", "fs:xfs"),
+        ("drivers/md/dm-crypt.c", "", "dm:crypt"),
+        ("kernel/futex/core.c", "", "syscalls:scheduler"),
+        ("kernel/pond.c", 'void f(void)\n{\n\tproc_create("pond", 0, 0, 0);\n}', "files"),
+    ],
+)
+def test_the_likeliest_comes_first(repo, path, text, first):
+    assert chosen(repo, {path: f"{FUNCTION}{text}\n"})[0].name == first
+
+
+def test_a_library_is_reached_through_its_callers(repo):
+    before = {"fs/btrfs/x.c": "int f(void)\n{\n\treturn pond();\n}\n", "lib/pond.c": FUNCTION}
+    found = chosen(repo, {"lib/pond.c": FUNCTION.replace("1", "2")}, before)
+
+    assert found[0].name == "fs:btrfs"
+
+
+def test_the_file_of_a_changed_function_is_read_first(repo):
+    text = f"static DEVICE_ATTR_RW(width);\n{SHOW}static DEVICE_ATTR_RO(depth);\n"
+    (files,) = chosen(repo, {"sound/x.c": text.replace("1", "2")}, {"sound/x.c": text})
+
+    assert "FILES='depth width'\n" in files.script
+
+
+@pytest.mark.parametrize("given", [{"budget": 0}, {"keyword": "x"}])
+def test_none_is_chosen_unless_wanted(repo, given):
+    assert chosen(repo, {"fs/xfs/x.c": FUNCTION}, **given) == []
+
+
+def test_one_that_is_named_is_the_only_one(repo):
+    found = chosen(repo, {"fs/xfs/x.c": FUNCTION}, budget=0, exercise=("LOOP", "tcp:bbr"))
+
+    assert [exercise.name for exercise in found] == ["loop", "tcp:bbr"]
+
+
+def test_each_shipped_script_is_valid_shell():
+    catalogue = read_catalogue()
+    for name, family in catalogue.items():
+        for variant in family.variants or ["x" * bool(family.each)]:
+            script = make_exercise(catalogue, f"{name}:{variant}").script
+            assert subprocess.run(["sh", "-n"], input=script.encode()).returncode == 0, name
+
+
+def test_the_users_own_file_and_its_values_stay_text(monkeypatch):
+    text = 'needs = "config_pond=M"\ncommand = \'echo "$NAME $A"\'\nenv.A = "$(id)"\n'
+    write("own/Pond.TOML", (text + "each = { paths = [], pattern = '' }\n").replace("\n", "\r\n"))
+    monkeypatch.setenv("KPATCH_LAB_EXERCISES", "own")
+    exercise = make_exercise(read_catalogue(), "pond:`id`")
+    done = subprocess.run(["sh", "-c", exercise.script], capture_output=True, text=True)
+
+    assert (done.stdout, exercise.config) == ("`id` $(id)\n", {"POND": "m"})
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "said"),
+    [
+        ("", "fs", "There is fs:ext4, fs:ext2"),
+        ("", "fs:ext9", "There is fs:ext4"),
+        ("", "netfliter", "Did you mean netfilter"),
+        ("", "loop:x", "There is loop"),
+        ("guest.share = '/'", "x", "no image, share, network or file of the host"),
+        ("needs = 'A B'", "x", "is no kernel option"),
+        ("each = { paths = 'a', pattern = '(' }", "x", "each.pattern"),
+        ("env = { 'A;' = 'b' }", "x", "env.A;"),
+    ],
+)
+def test_what_is_wrong_is_named(monkeypatch, text, name, said):
+    write("own/x.toml", f"command = 'true'\n{text}\n")
+    monkeypatch.setenv("KPATCH_LAB_EXERCISES", "own")
+    with pytest.raises(InputError, match=said):
+        make_exercise(read_catalogue(), name)

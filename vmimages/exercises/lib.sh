@@ -1,0 +1,51 @@
+# Each exercise's command follows this. Its arguments are the modules that the series changes.
+set -ex
+
+skip() {
+	set +x
+	echo "$*"
+	exit 4
+}
+
+# For a step that a sound kernel may refuse.
+try() {
+	"$@" || true
+}
+
+# The guest itself is 192.0.2.1 on `near`, and the namespace `far` is 192.0.2.2 on `far`.
+two_hosts() {
+	ip netns add far
+	ip link add near type veth peer name far netns far
+	ip -batch - <<-END
+		address add 192.0.2.1/24 dev near
+		address add 2001:db8::1/64 dev near nodad
+		link set near up
+	END
+	ip -n far -batch - <<-END
+		address add 192.0.2.2/24 dev far
+		address add 2001:db8::2/64 dev far nodad
+		link set far up
+		link set lo up
+	END
+}
+
+# transfer ADDRESS KIB [SOCAT-OPTIONS]: over TCP to `far`, where it has to arrive whole.
+transfer() {
+	head -c "$2k" /dev/urandom >/tmp/sent
+	ip netns exec far timeout 100 socat -u TCP6-LISTEN:7000,reuseaddr CREATE:/tmp/received &
+	timeout 90 socat -u /tmp/sent "TCP:$1:7000,retry=100,interval=0.2${3:+,$3}"
+	wait $!
+	cmp /tmp/sent /tmp/received
+}
+
+# block_io DEVICE: what is written has to come back.
+block_io() {
+	head -c 2M /dev/urandom >/tmp/data
+	dd if=/tmp/data of="$1" bs=64k oflag=direct conv=fsync &
+	dd if=/tmp/data of="$1" bs=4k seek=1024 conv=fsync
+	wait $!
+	dd if="$1" bs=128k count=16 iflag=direct | cmp - /tmp/data
+	try blkdiscard -f -l 1M "$1"
+	try blkdiscard -f -z -l 1M "$1"
+	try grep -rs . "/sys/block/$(basename "$(realpath "$1")")/queue" >/dev/null
+}
