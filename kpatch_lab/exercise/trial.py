@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kpatch_lab.core.errors import LabError
-from kpatch_lab.core.settings import GuestSettings
+from kpatch_lab.core.settings import SAME_ADDRESSES, GuestSettings
 from kpatch_lab.crash.console import kernel_lines
 from kpatch_lab.crash.reports import KernelReport
 from kpatch_lab.crash.traces import Call, read_traces
@@ -56,6 +56,7 @@ def guest_for(exercise: Exercise, user: GuestSettings) -> GuestSettings:
 
 def target_for(exercise: Exercise, target: SuiteTarget) -> SuiteTarget:
     settings = guest_for(exercise, target.settings)
+    settings = settings.overridden_by(GuestSettings(cmdline=SAME_ADDRESSES))
     if leaks.finds_leaks(target.kernel):
         settings = settings.overridden_by(GuestSettings(cmdline=leaks.CMDLINE))
     return replace(target, settings=settings)

@@ -175,3 +175,21 @@ def test_the_sound_versions_pass(tmp_path):
 
     assert (status, result["cause"]) == (0, "")
     assert result["coverage"]["executed"] == result["coverage"]["changed"]
+
+
+def test_a_check_makes_a_call_fail(tmp_path):
+    write_patch(tmp_path / "pond.patch", "add a pond", module(True))
+    checks = """
+    @pytest.mark.proves
+    @pytest.mark.parametrize(("nth", "fails"), [(1, True), (2, True), (3, False)])
+    def test_no_memory(guest, nth, fails):
+        guest.run("modprobe pond", check=True)
+        with guest.failing_in("pond_read", nth=nth) as failure:
+            done = guest.run("dd if=/sys/kernel/debug/pond count=1")
+        assert failure.happened == fails == ("Cannot allocate memory" in done.stderr)
+    """
+    options = ("--base", "6.12", "--defconfig", "standard")
+    _, result = run(tmp_path, tmp_path / "pond.patch", *options, checks=checks)
+
+    own = [check["outcome"] for check in result["checks"] if "test_no_memory" in check["id"]]
+    assert own == ["fixed"] * 3
