@@ -8,6 +8,7 @@ from kpatch_lab.crash.traces import SYMBOL
 HUNG_TASK, SOFT_LOCKUP, HARD_LOCKUP = "hung task", "soft lockup", "hard lockup"
 RCU_STALL, WORKQUEUE_LOCKUP = "RCU stall", "BUG: workqueue lockup"
 BUSY_NETDEV = "unregister_netdevice: waiting for DEV to become free"
+LOCK_LEFT_HELD = "WARNING: lock held when returning to user space"
 STALLS = (HUNG_TASK, SOFT_LOCKUP, HARD_LOCKUP, RCU_STALL, WORKQUEUE_LOCKUP, BUSY_NETDEV)
 
 
@@ -81,7 +82,7 @@ FORMATS = (
     Format("WARNING: bad unlock balance detected"),
     Format("WARNING: bad contention detected"),
     Format("WARNING: held lock freed"),
-    Format("WARNING: lock held when returning to user space"),
+    Format(LOCK_LEFT_HELD),
     Format("WARNING: Nested lock was not taken"),
     Format("WARNING: chain_key collision"),
     Format("WARNING: suspicious RCU usage"),

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from kpatch_lab.core.data import Model
 from kpatch_lab.crash.console import kernel_lines
 from kpatch_lab.crash.culprit import after_the_interrupt, culprit, is_idle
-from kpatch_lab.crash.formats import HARMLESS_DUMPS, HUNG_TASK, STALLS
+from kpatch_lab.crash.formats import HARMLESS_DUMPS, HUNG_TASK, LOCK_LEFT_HELD, STALLS
 from kpatch_lab.crash.headlines import Headline, find_headline
 from kpatch_lab.crash.model import Crash, titled
 from kpatch_lab.crash.traces import SYMBOL, Call, CallTrace, call_of, is_frame, read_traces
@@ -15,6 +15,7 @@ from kpatch_lab.crash.traces import SYMBOL, Call, CallTrace, call_of, is_frame, 
 _INLINED = re.compile(r" \[inline\](?:, CPU#\d+: .*)?\s*$")
 # Where lockdep saw the lock being taken. Lines that start with a number list the held ones.
 _TAKEN_AT = re.compile(rf"(?!\s*#\d).*, at: {SYMBOL}")
+_HELD_AT = re.compile(rf"\s*#\d.*, at: {SYMBOL}")
 _DUMP = re.compile(r"CPU: \d+ (?:UID|PID): |Call [Tt]race:|RIP: 0010:|pc : ")
 _NEAR, _FAR = 8, 40  # lines from a headline to its stack, for an unknown format and a known one
 _BAD_POINTER = re.compile(r"KASAN: (?:null-ptr-deref|(?:user|wild)-memory-access)")
@@ -141,6 +142,8 @@ def _without_forewarnings(reports: Sequence[KernelReport]) -> Iterator[KernelRep
 
 def _report(headline: Headline, body: Sequence[str]) -> KernelReport:
     kind, traces = headline.kind, read_traces(body)
+    if kind == LOCK_LEFT_HELD and (held := next(filter(None, map(_HELD_AT.match, body)), None)):
+        traces = [CallTrace(calls=(call_of(held),))]  # it has no stack
     related = [trace for trace in traces if _ELSEWHERE.match(trace.heading)]
     calls = _own_calls(kind, [trace for trace in traces if trace not in related])
     is_lockdep = kind.startswith("WARNING: ")

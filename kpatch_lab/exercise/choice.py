@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from kpatch_lab.exercise.catalogue import Exercise, Family, make_exercise
-from kpatch_lab.exercise.pseudo_files import pseudo_files
+from kpatch_lab.exercise.pseudo_files import directories_of, pseudo_files
 from kpatch_lab.source.c.changed_code import ChangedCode, is_kernel_code
 from kpatch_lab.source.c.files import files_matching, read_texts
 from kpatch_lab.source.changes import ChangedLines
@@ -37,7 +37,8 @@ def candidates(
     exercises = {name: make_exercise(catalogue, name) for name in scores}
     touched, others = pseudo_files(texts, changed.added, code)
     if touched or others:
-        exercises[FILES] = make_exercise(catalogue, FILES, {"FILES": " ".join(touched + others)})
+        env = {"FILES": " ".join(touched + others), "BELOW": " ".join(directories_of(texts))}
+        exercises[FILES] = make_exercise(catalogue, FILES, env)
         scores[FILES] = _NAMED_IN_THE_FILE + 1 if touched else _LAST_RESORT
     return [exercises[name] for name in sorted(scores, key=lambda name: (-scores[name], name))]
 

@@ -37,4 +37,4 @@ def read_leaks(text: str, kernel: Kernel, sections: Mapping[Section, int]) -> li
         return found[0]
 
     text = re.sub(r"(?<=>\] )0x[0-9a-f]+$|(?<=^    )0x[0-9a-f]+$", named, text, flags=re.M)
-    return read_reports(text, pasted=True)
+    return read_reports(text)

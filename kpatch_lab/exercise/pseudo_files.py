@@ -18,6 +18,25 @@ _DEFINITIONS = re.compile(
 _MAKES_FILES = re.compile(r"\b(proc_create|debugfs_create|sysfs_create|register_\w*sysctl)")
 _LITERAL = re.compile(rf'"(?:[\w.-]+/)*{_NAME}"', re.A)
 _MOST_NAMES = 60
+# Under KASAN, a walk through all of them takes half a minute.
+_DIRECTORIES = {
+    r"proc_create|\b(REG|ONE)\(": ("/proc/self/", "/proc"),
+    r"procname|register_\w*sysctl": ("/proc/sys/",),
+    r"debugfs_create": ("/sys/kernel/debug/",),
+    r"trace(fs)?_create_file": ("/sys/kernel/tracing/",),
+    r"module_param": ("/sys/module/",),
+    r"_ATTR\w*\s*\(|sysfs_create": ("/sys", "/sys/kernel/slab/kmalloc-64/"),
+}
+
+
+def directories_of(texts: Mapping[str, str]) -> list[str]:
+    """Where to look for the files."""
+    return [
+        directory
+        for pattern, directories in _DIRECTORIES.items()
+        if any(re.search(pattern, text) for text in texts.values())
+        for directory in directories
+    ]
 
 
 def pseudo_files(

@@ -127,3 +127,13 @@ def test_a_panic_after_an_oops_is_told_by_the_oops():
     cause, detail = describe_stop(GuestCrashed(panic, "tail"), warning("f") + NULL + panic)
     assert cause == f"BUG: kernel NULL pointer dereference in culprit ({panic})"
     assert "RIP: 0010:culprit" in detail
+
+
+def test_a_lock_left_held_is_named_by_where_it_was_taken():
+    (report,) = read_reports(
+        "WARNING: lock held when returning to user space!\n"
+        "dd/82 is leaving the kernel with locks still held!\n"
+        "1 lock held by dd/82:\n"
+        " #0: ffffffffa0002068 (pond_lock){+.+.}-{3:3}, at: pond_write+0x16/0x60 [pond]\n"
+    )
+    assert report.title == "WARNING: lock held when returning to user space in pond_write"

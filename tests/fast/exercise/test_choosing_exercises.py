@@ -52,6 +52,7 @@ def test_the_file_of_a_changed_function_is_read_first(repo):
     (files,) = chosen(repo, {"sound/x.c": text.replace("1", "2")}, {"sound/x.c": text})
 
     assert "FILES='depth width'\n" in files.script
+    assert "BELOW='/sys /sys/kernel/slab/kmalloc-64/'\n" in files.script
 
 
 @pytest.mark.parametrize("given", [{"budget": 0}, {"keyword": "x"}])
