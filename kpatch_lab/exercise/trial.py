@@ -110,7 +110,7 @@ def _run(target: SuiteTarget, guest: Guest, exercise: Exercise, fault: Fault | N
         if stop and (stop.crashes or not fault):
             return [stop]
         if stop:
-            raise LabError("It did not end once a call had failed.")
+            raise LabError("the exercise did not end")
         if fault or not code:
             return [Observation(id=exercise.id, status=Status.PASSED)]
         if code == _SKIP:

@@ -156,6 +156,9 @@ class Exerciser:
             searches.append((way, search))
             if not call.counts:
                 self._tracer.forget(but=earlier)
+                if call.seen.status is Status.ERROR:
+                    why = call.seen.message or "the kernel stopped in an unchanged callee"
+                    events.note(f"It is unknown what happens if {call.label}: {why.rstrip('.')}.")
                 continue
             failed += [call.label] * call.trial.was_forced
             if is_worse(call.seen, [way.trial.seen]) and not complaints(call.seen) <= told:
