@@ -70,6 +70,7 @@ class Exercise:
     guest: GuestSettings
     needs: tuple[str, ...]
     config: Config = field(compare=False)  # with the needs
+    chosen_for: frozenset[str] = field(default=frozenset(), compare=False)  # changed files
 
     @property
     def id(self) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from kpatch_lab.exercise.catalogue import Exercise, Family, make_exercise
@@ -31,10 +32,20 @@ def candidates(
         scores[name] = max(score, scores.get(name, 0))
     # A library or a header is reached through the code that calls it.
     functions = {unit.name for unit in code if not own.get(unit.path) and unit.name != unit.path}
+    of_callers = set()
     for path in _callers(store, source, functions):
         for name, score in _scores(catalogue, path, ""):
             scores[name] = max(score / 2, scores.get(name, 0))
-    exercises = {name: make_exercise(catalogue, name) for name in scores}
+            of_callers.add(name)
+
+    def files_for(name: str) -> frozenset[str]:
+        return frozenset(
+            path for path, fits in own.items() if name in fits or (name in of_callers and not fits)
+        )
+
+    exercises = {
+        name: replace(make_exercise(catalogue, name), chosen_for=files_for(name)) for name in scores
+    }
     touched, others = pseudo_files(texts, changed.added, code)
     if touched or others:
         env = {"FILES": " ".join(touched + others), "BELOW": " ".join(directories_of(texts))}

@@ -91,6 +91,8 @@ class Exerciser:
             share = _SHARE_FOR_WAYS_IN if self.closest and can_force(self._patched.kernel) else 1
             if not self._is_asked and not self._is_any_left():
                 return
+            if not self._is_asked and self._is_needless(exercise):
+                continue
             if not self._is_asked and self._spent >= share * self._job.plan.budget:
                 names = ", ".join(other.name for other in waiting[done:])
                 events.note(f"The budget left no time for the exercises {names}.")
@@ -239,6 +241,12 @@ class Exerciser:
         """A change of data alone has no lines to go by."""
         is_only_data = not (self._job.trees.changed_code or self._job.has_checks)
         return bool(self._left()) or (is_only_data and not self._spent)
+
+    def _is_needless(self, exercise: Exercise) -> bool:
+        """All the changed code of the files that it was chosen for has run."""
+        done = {unit.path for unit in self._job.trees.changed_code}
+        done -= {unit.path for unit in self._left()}
+        return bool(exercise.chosen_for) and exercise.chosen_for <= done
 
     def _left(self) -> set[ChangedCode]:
         traced = self._tracer.coverage(boots=not self._not_counted, without=self._not_counted)

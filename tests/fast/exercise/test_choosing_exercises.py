@@ -44,7 +44,14 @@ def test_a_library_is_reached_through_its_callers(repo):
     before = {"fs/btrfs/x.c": "int f(void)\n{\n\treturn pond();\n}\n", "lib/pond.c": FUNCTION}
     found = chosen(repo, {"lib/pond.c": FUNCTION.replace("1", "2")}, before)
 
-    assert found[0].name == "fs:btrfs"
+    assert (found[0].name, found[0].chosen_for) == ("fs:btrfs", {"lib/pond.c"})
+
+
+def test_each_knows_the_files_that_it_is_for(repo):
+    found = chosen(repo, {"fs/xfs/x.c": FUNCTION, "net/netfilter/x.c": FUNCTION})
+    files = {exercise.name: exercise.chosen_for for exercise in found}
+
+    assert (files["fs:xfs"], files["netfilter"]) == ({"fs/xfs/x.c"}, {"net/netfilter/x.c"})
 
 
 def test_the_file_of_a_changed_function_is_read_first(repo):
