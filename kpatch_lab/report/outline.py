@@ -122,7 +122,8 @@ def _remark(check: CheckResult) -> str:
     if not side.message:
         return ""
     places = (place_text(crash) for crash in side.crashes if crash.title in side.message)
-    where = "on the base: " if check.outcome is Outcome.FIXED else ""
+    of_base = check.outcome in (Outcome.FIXED, Outcome.NEW) and side is check.base
+    where = "on the base: " if of_base else ""
     return where + ", at ".join(filter(None, (clipped(side.message, 1000), next(places, ""))))
 
 

@@ -44,7 +44,7 @@ static ssize_t pond_read(struct file *file, char __user *to, size_t count, loff_
 		return ret;
 	second = kmemdup(first, 5, GFP_KERNEL);
 	if (!second) {
-		pr_debug("no memory\\n");
+		pr_info("no memory\\n");
 		EARLY_FREE
 		goto out;
 	}
