@@ -22,12 +22,15 @@ from kpatch_lab.prepare.bases import KNOWN_BASES
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.series.directory import MANIFEST_NAME, WORK_TREE_NAME
 from kpatch_lab.series.mail import writer
-from kpatch_lab.series.manifest import FORMAT
+from kpatch_lab.series.manifest import FORMAT, Manifest
 from kpatch_lab.series.model import Patch, Series, Trailers
 from kpatch_lab.series.userrepo import UserRepository
 from kpatch_lab.source.store import EMAIL, NAME, GitStore
 from kpatch_lab.source.version import Version
 from kpatch_lab.source.worktree import WorkTree, patch_paths
+
+# The template has lines of their own for these. It writes every other key as it is.
+_OWN_LINES = {"format", "title", "base", "arch", "config", "requires", "links", "guest", "policy"}
 
 
 def new_series(directory: Path, source: Series | None, plan: Plan) -> None:
@@ -72,13 +75,26 @@ def manifest_text(series: Series, directory: Path, *, copied: bool = False) -> s
         name = reference(part.directory)
         return [str(part.directory) if (directory.parent / name / MANIFEST_NAME).exists() else name]
 
+    def portable(name: str) -> str:
+        return reference(Path(name)) if os.path.isabs(name) else name
+
+    def disk(settings: dict[str, str]) -> str:
+        parts = (f"{key}={portable(value).replace(',', ',,')}" for key, value in settings.items())
+        return ",".join(parts) or "virtio"
+
+    placed = series.guest.with_files_in(series.directory or Path.cwd())
+    guest = placed.model_dump(exclude_unset=True, exclude_none=True)
+    for key, written in (("disks", disk), ("devices", portable)):
+        if key in guest:
+            guest[key] = list(map(written, guest[key]))
     return _render(
         "series.toml",
         format=FORMAT,
         series=series,
-        config=[reference(Path(line)) if os.path.isabs(line) else line for line in series.config],
+        config=list(map(portable, series.config)),
         requires=[name for part in series.requires for name in required(part)],
-        guest=series.guest.model_dump(exclude_unset=True, exclude_none=True),
+        other_keys=[key for key in Manifest.model_fields if key not in _OWN_LINES],
+        guest=guest,
         policy=series.policy.model_dump(
             by_alias=True, exclude_unset=True, exclude_none=True, exclude={"accept"}
         ),

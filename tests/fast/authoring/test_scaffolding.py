@@ -109,8 +109,30 @@ def test_notes_and_the_prefix_survive_new_and_export(repo, prefix):
 
 
 def test_a_copy_keeps_every_setting():
-    settings = 'kunit = "l*"\nkselftest = "mm"\nprofile = "debug"\n[policy]\nmax-slowdown = 5'
+    settings = """
+        kunit = "l*"
+        kselftest = "mm"
+        xfstests = "quick"
+        blktests = "loop"
+        ltp = "mm"
+        defconfig = "standard"
+        profile = "debug"
+        [guest]
+        disks = ["nvme,size=2G,format=ext4", "virtio"]
+        devices = "e1000e"
+        packages = "fio"
+        qemu_args = "-name 'a b'"
+        [policy]
+        max-slowdown = 5"""
     write("old/series.toml", settings + '\n[policy.accept]\n"drivers/*.c" = "needs a \\"card\\""\n')
     lab("new", "s", "--from", "old")
     old = read_series(["old"])
     assert replace(read_series(["s"]), directory=old.directory, checks=()) == old
+
+
+def test_a_copy_finds_its_disk_images():
+    write("old/a,b.img", "x")
+    write("old/series.toml", '[guest]\ndisks = ["image=a,,b.img", "image=../c.img"]\n')
+    lab("new", "deep/s", "--from", "old")
+
+    assert read_series(["deep/s"]).guest.disk_images == ("a,b.img", "../../c.img")
