@@ -13,7 +13,7 @@ from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.crash.model import Frame
 from kpatch_lab.crash.reports import KernelReport
 from kpatch_lab.exercise.catalogue import Exercise
-from kpatch_lab.exercise.trial import Fault, Trial, try_exercise
+from kpatch_lab.exercise.trial import ExerciseRun, ForcedFailure, try_exercise
 from kpatch_lab.guest.fault_injection import OPTIONS, PAGE, SLAB, USER_COPY
 from kpatch_lab.probe.code_ranges import CodeRange, ranges_of
 from kpatch_lab.source.c.statements import Function
@@ -34,8 +34,8 @@ class ForcedCall:
 
     path: str
     function: Function
-    fault: Fault
-    trial: Trial
+    fault: ForcedFailure
+    trial: ExerciseRun
     frames: tuple[Frame, ...]  # of the failure, from the innermost on
 
     @property
@@ -84,10 +84,10 @@ def can_force(kernel: Kernel) -> bool:
 def force_each_call(
     target: SuiteTarget,
     exercise: Exercise,
-    plain: Trial,
+    plain: ExerciseRun,
     path: str,
     function: Function,
-    run: Callable[[SuiteTarget, Exercise, Fault], Trial] = try_exercise,
+    run: Callable[[SuiteTarget, Exercise, ForcedFailure], ExerciseRun] = try_exercise,
 ) -> Iterator[ForcedCall]:
     """`plain` is a run without a failure. From the same snapshot, modules get the same places."""
     if not any(map("(".__eq__, function.tokens)):
@@ -100,14 +100,14 @@ def force_each_call(
     while waiting:
         code, own = waiting.popleft()
         shift = plain.sections[code.section]
-        fault = Fault(range(code.span.start + shift, code.span.stop + shift), own)
+        fault = ForcedFailure(range(code.span.start + shift, code.span.stop + shift), own)
         trial = run(target, exercise, fault)
         yield forced_call(target, path, function, fault, trial)
         waiting += ((part, own) for part in _the_rest(code, trial))
 
 
 def forced_call(
-    target: SuiteTarget, path: str, function: Function, fault: Fault, trial: Trial
+    target: SuiteTarget, path: str, function: Function, fault: ForcedFailure, trial: ExerciseRun
 ) -> ForcedCall:
     dump = [KernelReport(kind="forced failure", calls=trial.forced_at)] * bool(trial.forced_at)
     frames = [
@@ -118,7 +118,7 @@ def forced_call(
     return ForcedCall(path, function, fault, trial, tuple(frames))
 
 
-def _the_rest(code: CodeRange, trial: Trial) -> list[CodeRange]:
+def _the_rest(code: CodeRange, trial: ExerciseRun) -> list[CodeRange]:
     """The parts of `code` whose calls have yet to fail."""
     span, start = code.span, code.symbol.span.start
     places = (

@@ -32,13 +32,13 @@ _LONGEST_DUMP = 120
 
 
 @dataclass(frozen=True)
-class Fault:
+class ForcedFailure:
     addresses: range
     kinds: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Trial:
+class ExerciseRun:
     seen: Observation
     sections: Mapping[Section, int] = field(default_factory=dict)  # how far each was moved
     was_forced: bool = False
@@ -62,7 +62,9 @@ def target_for(exercise: Exercise, target: SuiteTarget) -> SuiteTarget:
     return replace(target, settings=settings)
 
 
-def try_exercise(target: SuiteTarget, exercise: Exercise, fault: Fault | None = None) -> Trial:
+def try_exercise(
+    target: SuiteTarget, exercise: Exercise, fault: ForcedFailure | None = None
+) -> ExerciseRun:
     """With a `fault`, only the kernel judges: the exercise itself may well fail."""
     try:
         with target.failure_policy.booting(exercise.id):
@@ -72,14 +74,16 @@ def try_exercise(target: SuiteTarget, exercise: Exercise, fault: Fault | None = 
             trial = _run(target, guest, exercise, fault)
     except BootFailed as error:
         why, detail = describe_boot_failure(error)
-        return Trial(failed(exercise.id, why, detail.splitlines(), Failure.BOOT))
+        return ExerciseRun(failed(exercise.id, why, detail.splitlines(), Failure.BOOT))
     except LabError as error:
-        return Trial(lab_fault(exercise.id, error))
+        return ExerciseRun(lab_fault(exercise.id, error))
     seconds = time.monotonic() - started
     return replace(trial, seen=trial.seen.model_copy(update={"seconds": seconds}))
 
 
-def _run(target: SuiteTarget, guest: Guest, exercise: Exercise, fault: Fault | None) -> Trial:
+def _run(
+    target: SuiteTarget, guest: Guest, exercise: Exercise, fault: ForcedFailure | None
+) -> ExerciseRun:
     sections: dict[Section, int] = {}
     output, was_forced = "", False
 
@@ -123,7 +127,7 @@ def _run(target: SuiteTarget, guest: Guest, exercise: Exercise, fault: Fault | N
         seen = lab_fault(exercise.id, error)
     target.log("exercise", exercise.name, f"{output}\n--- console ---\n{guest.consoles}\n")
     stack = forced_stack(guest.console) if fault else ()
-    return Trial(seen, sections, was_forced or bool(stack), stack)
+    return ExerciseRun(seen, sections, was_forced or bool(stack), stack)
 
 
 def forced_stack(console: str) -> tuple[Call, ...]:

@@ -10,7 +10,7 @@ from kpatch_lab.core.errors import LabError
 from kpatch_lab.exercise.catalogue import Exercise, make_exercise, read_catalogue
 from kpatch_lab.exercise.choice import MODULE
 from kpatch_lab.exercise.error_paths import ForcedCall, can_force, force_each_call, forced_call
-from kpatch_lab.exercise.trial import Fault, Trial, target_for, try_exercise
+from kpatch_lab.exercise.trial import ExerciseRun, ForcedFailure, target_for, try_exercise
 from kpatch_lab.observe.coverage import CoverageTracer
 from kpatch_lab.observe.runner import KernelRunner
 from kpatch_lab.postmortem import terminal
@@ -43,7 +43,7 @@ class Exercised:
 @dataclass(frozen=True)
 class _WayIn:
     exercise: Exercise
-    trial: Trial
+    trial: ExerciseRun
     entered: tuple[ChangedCode, ...]
 
 
@@ -214,7 +214,9 @@ class Exerciser:
                     return path, same
         return None
 
-    def _spend(self, target: SuiteTarget, exercise: Exercise, fault: Fault | None = None) -> Trial:
+    def _spend(
+        self, target: SuiteTarget, exercise: Exercise, fault: ForcedFailure | None = None
+    ) -> ExerciseRun:
         """A run that could not be judged is no evidence that any code works."""
         earlier = self._tracer.logs()
         trial = try_exercise(target, exercise, fault)

@@ -55,7 +55,7 @@ vmlinux: vmlinux.a
 	@$(CC) -o $@ $(obj-y)
 
 modules: $(obj-m)
-	@for object in $^; do objcopy --add-section .modinfo=/dev/null $$object $${object%.o}.ko; echo $$object > $${object%.o}.mod; done
+	@for object in $^; do objcopy --add-section .modinfo=/dev/null $$object $${object%.o}.ko 2>/dev/null || cp $$object $${object%.o}.ko; echo $$object > $${object%.o}.mod; done
 	@echo $^ > modules.order
 headers:
 	@mkdir -p usr/include; cp ../include/uapi/*.h usr/include
