@@ -18,7 +18,7 @@ BUGS = {
     "use-after-free": (
         "({ int *volatile bug = kmalloc(8, GFP_ATOMIC); kfree(bug); if (bug) *bug = 1; })"
     ),
-    "leak": "({ void *volatile bug = kmalloc(24, GFP_ATOMIC); bug = NULL; })",
+    "leak": "({ void *volatile bug = kmalloc(24, GFP_ATOMIC); bug = NULL; (void)bug; })",
 }
 _MAIL = "From: Author <author@example.org>\nSubject: [PATCH] {}\n\nFor a benchmark.\n---\n{}"
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from drawn_changes import BUGS, between_releases, in_range, mail, places, planted
 
 NOT_ALONE = "does not build alone"
+FOUND_BY_RUNNING = ("regression", "boot", "kernel-warning")
 
 
 def arguments():
@@ -92,13 +93,14 @@ def plant(given, change, directory, ran):
     remarked = {**faulty, path: f"{faulty[path]}\n/* The end */\n"}
     guilty, versions = dice.choice([(1, (faulty, remarked)), (2, (change.new, faulty))])
     result = gate(given, change, directory, *versions)
-    blamed = {own["patch"] for own in result["findings"] if own["severity"] == "fail"}
+    failed = (own for own in result["findings"] if own["severity"] == "fail")
+    blamed = {own["patch"] for own in failed if own["kind"] in FOUND_BY_RUNNING} - {None}
     return {
         "kind": kind,
         "place": f"{path}:{statement.lines.start}",
         "ran": ran[path, statement.lines.start],
         "verdict": result["verdict"],
-        "caught": bool(result["checks"]) and result["verdict"] == "fail" and blamed == {guilty},
+        "caught": blamed == {guilty},
     }
 
 
