@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
@@ -92,25 +92,33 @@ def read_catalogue() -> dict[str, Family]:
     return {path.stem.lower(): read_toml(path, Family) for path in exercise_files()}
 
 
+def listed_names(catalogue: Mapping[str, Family]) -> list[str]:
+    """Without the variants that only a diff can give."""
+    return [
+        f"{name}:{variant}".removesuffix(":")
+        for name, family in catalogue.items()
+        for variant in family.variants or [""] * (not family.each)
+    ]
+
+
 def make_exercise(
-    catalogue: Mapping[str, Family], name: str, env: Mapping[str, str] | None = None
+    catalogue: Mapping[str, Family],
+    name: str,
+    env: Mapping[str, str] | None = None,
+    more_needs: Sequence[str] = (),
 ) -> Exercise:
     family_name, _, variant_name = name.strip().partition(":")
     family = catalogue.get(family_name := family_name.lower())
     is_known = family and (variant_name in family.variants if family.variants else not variant_name)
     if not family or not (is_known or (family.each and variant_name)):
-        known = [
-            f"{own}:{variant}".removesuffix(":")
-            for own, file in catalogue.items()
-            for variant in file.variants or [""]
-        ]
+        known = listed_names(catalogue)
         alike = [other for other in known if other.partition(":")[0] == family_name]
         hint = f" There is {', '.join(alike)}." if alike else suggestion(name, [*known, *catalogue])
         raise InputError(f"There is no exercise {name!r}.{hint}")
     own = family.variants.get(variant_name, Variant())
     values = {"NAME": variant_name, **family.env, **own.env, **(env or {})}
     settings = "".join(f"{key}={shlex.quote(value)}\n" for key, value in values.items())
-    needs = (*family.needs, *own.needs)
+    needs = (*family.needs, *own.needs, *more_needs)
     options = (option.partition("=") for option in (*needs, *family.config, *own.config))
     config = "".join(f"CONFIG_{option}={value.lower() or 'y'}\n" for option, _, value in options)
     return Exercise(

@@ -12,7 +12,7 @@ from kpatch_lab.source.c.files import files_matching, read_texts
 from kpatch_lab.source.changes import ChangedLines
 from kpatch_lab.source.store import GitStore, Source
 
-FILES, MODULE = "files", "module"
+FILES, KUNIT, MODULE = "files", "kunit", "module"
 # Any other score is the number of a path's characters that a glob spells out.
 _NAMED_IN_THE_FILE, _LAST_RESORT = 1000, -1.0
 _MOST_CALLERS, _MOST_FUNCTIONS = 200, 50
@@ -24,7 +24,9 @@ def candidates(
     source: Source,
     changed: ChangedLines,
     code: Sequence[ChangedCode],
+    kunit_tests: Mapping[str, Sequence[str]],
 ) -> list[Exercise]:
+    """`kunit_tests` are files, with their options."""
     texts = dict(read_texts(store, source, filter(is_kernel_code, changed.files)))
     own = {path: dict(_scores(catalogue, path, text)) for path, text in texts.items()}
     scores: dict[str, float] = {}
@@ -46,6 +48,10 @@ def candidates(
     exercises = {
         name: replace(make_exercise(catalogue, name), chosen_for=files_for(name)) for name in scores
     }
+    for path, options in kunit_tests.items():
+        name = f"{KUNIT}:{path}"
+        exercises[name] = make_exercise(catalogue, name, None, [f"{own}=M" for own in options])
+        scores[name] = _NAMED_IN_THE_FILE - 1
     touched, others = pseudo_files(texts, changed.added, code)
     if touched or others:
         env = {"FILES": " ".join(touched + others), "BELOW": " ".join(directories_of(texts))}

@@ -15,11 +15,12 @@ from kpatch_lab.exercise.catalogue import Exercise
 from kpatch_lab.guest import fault_injection
 from kpatch_lab.guest.guest import Guest
 from kpatch_lab.guest.snapshot import BootFailed
-from kpatch_lab.guest.trace import VMLINUX, Section
+from kpatch_lab.guest.trace import VMLINUX, Section, Trace
 from kpatch_lab.postmortem.boot_reports import describe_boot_failure
 from kpatch_lab.probe.code_ranges import symbols_of
 from kpatch_lab.suites.cases import failed, lab_fault, skipped
 from kpatch_lab.suites.target import SuiteTarget
+from kpatch_lab.verdict.exercises import FAILED_PART
 from kpatch_lab.verdict.observation import Failure, Observation, Status
 
 _SKIP = 4  # as in kselftest
@@ -63,12 +64,20 @@ def target_for(exercise: Exercise, target: SuiteTarget) -> SuiteTarget:
 
 
 def try_exercise(
-    target: SuiteTarget, exercise: Exercise, fault: ForcedFailure | None = None
+    target: SuiteTarget,
+    exercise: Exercise,
+    fault: ForcedFailure | None = None,
+    trace: Trace | None = None,
 ) -> ExerciseRun:
-    """With a `fault`, only the kernel judges: the exercise itself may well fail."""
+    """With a `fault`, only the kernel judges: the exercise itself may well fail.
+
+    A `trace` is of this run alone, and needs no boot of its own.
+    """
     try:
         with target.failure_policy.booting(exercise.id):
             snapshot = target.snapshot
+        if trace:
+            snapshot = replace(snapshot, plan=replace(snapshot.plan, trace=trace))
         started = time.monotonic()
         with snapshot.restore(target.settings.timeout) as guest:
             trial = _run(target, guest, exercise, fault)
@@ -119,7 +128,8 @@ def _run(
             return [Observation(id=exercise.id, status=Status.PASSED)]
         if code == _SKIP:
             return [skipped(exercise.id, lines[-1] if lines else "it does not apply")]
-        return [failed(exercise.id, f"it ends with status {code}", lines[-20:])]
+        parts = [line for line in lines[:-20] if line.startswith(FAILED_PART)]
+        return [failed(exercise.id, f"it ends with status {code}", [*parts, *lines[-20:]])]
 
     try:
         seen = target.observe(guest, exercise.id, execute, judge, afterwards)

@@ -15,11 +15,13 @@ from kpatch_lab.core.errors import LabError
 from kpatch_lab.core.scratch import scratch_directory
 from kpatch_lab.guest.module_loads import LOADER, Loader
 from kpatch_lab.guest.trace import VMLINUX, Trace
+from kpatch_lab.observe.obstacles import obstacle
 from kpatch_lab.prepare.kernels import BuiltKernel, Kernels
-from kpatch_lab.probe.code_map import LANDMARK, map_code
+from kpatch_lab.probe.code_map import LANDMARK, CodeMap, map_code
 from kpatch_lab.probe.lines import byte_order
 from kpatch_lab.source.c.changed_code import ChangedCode, is_kernel_code
 from kpatch_lab.source.c.macro_uses import MacroUse, MacroUses
+from kpatch_lab.source.c.ways_in import CallGraph
 from kpatch_lab.source.changes import Blame
 from kpatch_lab.source.store import Source
 from kpatch_lab.verdict.execution import Execution
@@ -29,10 +31,13 @@ T = TypeVar("T")
 
 _UPPER_HALF, _END = 1 << 63, (1 << 64) - 1
 _ABOVE_STATIC_PROGRAMS = 1 << 32
+_MOST_WITH_CALLERS = 40
 
 
 class CoverageTracer:
-    def __init__(self, built: BuiltKernel, code: Sequence[ChangedCode], directory: Path) -> None:
+    def __init__(
+        self, built: BuiltKernel, code: Sequence[ChangedCode], directory: Path, with_callers: bool
+    ) -> None:
         host, kernel = built.host, built.kernel
         assert built.trees and built.source
         self._host, self._kernel, self._directory = host, kernel, directory
@@ -41,7 +46,12 @@ class CoverageTracer:
         self._uses = {
             unit: self._macros.of(unit.path, unit.name) for unit in self._code if unit.is_macro
         }
-        self._map = map_code(host.launcher.cache, kernel, self._lines_of_interest())
+        graph = CallGraph(built.trees.store, built.source, kernel.compiled_files)
+        functions = [unit for unit in self._code if unit.function and with_callers]
+        self.ways_in = {
+            unit: graph.ways_into(unit.path, unit.name) for unit in functions[:_MOST_WITH_CALLERS]
+        }
+        self._map = self._map_code()
         self._shift = 0
         self.trace = self._new_trace()
 
@@ -68,18 +78,8 @@ class CoverageTracer:
             log.unlink()
 
     def obstacles(self) -> Iterator[str]:
-        """For each function that was entered, what kept it from the first added line left."""
         files = self._executions(True, ())
-        for unit in self._code:
-            file, function = files[unit.path], unit.function
-            if not function or not file.of_lines(unit.lines):
-                continue
-            left = next((at for at in unit.added if file.of_line(function, at) is False), None)
-            if left and (last := file.last_before(function, left)):
-                yield (
-                    f"{unit.path}:{left} never ran. {unit.name}() got as far as line "
-                    f"{last.lines.start}: {last.text}"
-                )
+        return filter(None, (obstacle(unit, self.ways_in.get(unit), files) for unit in self._code))
 
     def coverage(self, *, boots: bool = True, without: Collection[Path] = ()) -> Coverage:
         """So far. `added` says which of the added statements the kernel holds any code for."""
@@ -127,7 +127,25 @@ class CoverageTracer:
             return not any(use.function for use in uses)
         return not self._macros.is_named_elsewhere(macro.path, macro.name)
 
+    def _map_code(self) -> CodeMap:
+        """Following modules stops the guest at each load, which callers alone are not worth."""
+        code_map = map_code(self._host.launcher.cache, self._kernel, self._lines_of_interest())
+        own = self._changed_lines()
+        rows = {
+            module: rows
+            for module, rows in code_map.rows.items()
+            if not module or any(row.line in own[row.path] for row in rows)
+        }
+        return code_map.model_copy(update={"rows": rows})
+
     def _lines_of_interest(self) -> dict[str, set[int]]:
+        lines = self._changed_lines()
+        for caller in (caller for ways in self.ways_in.values() for caller in ways.callers):
+            lines[caller.path].update(caller.function.lines)
+        return lines
+
+    def _changed_lines(self) -> dict[str, set[int]]:
+        """Whole functions, also those that use a changed macro."""
         lines: dict[str, set[int]] = defaultdict(set)
         for unit in self._code:
             lines[unit.path].update(() if unit.is_macro else unit.lines)
@@ -184,11 +202,13 @@ class CoverageTracer:
 
 
 @contextmanager
-def tracing(built: BuiltKernel, code: Sequence[ChangedCode]) -> Iterator[CoverageTracer]:
+def tracing(
+    built: BuiltKernel, code: Sequence[ChangedCode], with_callers: bool = False
+) -> Iterator[CoverageTracer]:
     with scratch_directory() as directory:
         if journal := ReadJournal.current():
             journal.add_own_directory(directory)  # a trace is no input of the checks
-        yield CoverageTracer(built, code, directory)
+        yield CoverageTracer(built, code, directory, with_callers)
 
 
 def compiled_coverage(kernels: Kernels) -> Coverage:

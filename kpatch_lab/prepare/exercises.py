@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.core.arch import Arch
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.exercise.catalogue import Exercise, make_exercise, read_catalogue
 from kpatch_lab.exercise.choice import candidates
+from kpatch_lab.exercise.kunit_tests import kunit_tests
 from kpatch_lab.exercise.trial import guest_for
 from kpatch_lab.guest.hardware.layout import lay_out
 from kpatch_lab.prepare.defconfig import may_be_standard
@@ -25,12 +27,13 @@ def named_exercises(plan: RunPlan) -> list[Exercise]:
     return [make_exercise(catalogue, name) for name in dict.fromkeys(plan.exercise)]
 
 
-def choose_exercises(plan: RunPlan, trees: Trees) -> list[Exercise]:
+def choose_exercises(plan: RunPlan, trees: Trees, arch: Arch) -> list[Exercise]:
     if not plan.exercises:
         return []
-    found = candidates(
-        read_catalogue(), trees.store, trees.patched, trees.changed, trees.changed_code
-    )
+    store, source, code = trees.store, trees.patched, trees.changed_code
+    functions = {unit.name for unit in code if unit.name != unit.path}
+    tests = kunit_tests(store, trees.base, source, arch.kernel_arch, trees.changed.files, functions)
+    found = candidates(read_catalogue(), store, source, trees.changed, code, tests)
     by_name = {exercise.name: exercise for exercise in found}  # with what the diff gives them
     return [by_name.get(own.name, own) for own in named_exercises(plan)] or found
 

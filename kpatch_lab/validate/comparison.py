@@ -59,7 +59,7 @@ class Comparison:
 
 def compare_kernels(job: ArchJob, host: HostSetup, out: OutputDirectory) -> Yielding[Comparison]:
     markers = [check.guest for check in job.checks]
-    exercises = choose_exercises(job.plan, job.trees)
+    exercises = choose_exercises(job.plan, job.trees, host.arch)
     if job.adds_options_for_exercises:
         host = with_exercise_config(host, exercises)
     kernels = prepare_kernels(
@@ -79,7 +79,8 @@ def compare_kernels(job: ArchJob, host: HostSetup, out: OutputDirectory) -> Yiel
     if blamer:
         yield from compare_structs(job.trees, base.kernel, patched.kernel)
         yield from under_policy(blamer.boot_each() if job.plan.boot_each else (), job.policy)
-    with tracing(patched, job.trees.changed_code if job.plan.traces_coverage else ()) as tracer:
+    traced = job.trees.changed_code if job.plan.traces_coverage else ()
+    with tracing(patched, traced, with_callers=job.plan.exercises) as tracer:
         try:
             before, after, patched_boot = _observe_patched(job, runner, checks, tracer)
         except SeriesError as error:

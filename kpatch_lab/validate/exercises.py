@@ -7,8 +7,9 @@ from itertools import islice
 
 from kpatch_lab.core import events
 from kpatch_lab.core.errors import LabError
-from kpatch_lab.exercise.catalogue import Exercise, make_exercise, read_catalogue
+from kpatch_lab.exercise.catalogue import Exercise, listed_names, make_exercise, read_catalogue
 from kpatch_lab.exercise.choice import MODULE
+from kpatch_lab.exercise.entered import EnteredFunctions, names_on
 from kpatch_lab.exercise.error_paths import ForcedCall, can_force, force_each_call, forced_call
 from kpatch_lab.exercise.trial import ExerciseRun, ForcedFailure, target_for, try_exercise
 from kpatch_lab.observe.coverage import CoverageTracer
@@ -29,6 +30,7 @@ from kpatch_lab.verdict.result import CheckResult
 
 _SHARE_FOR_WAYS_IN = 0.6  # of the budget, once there are error paths to go on with
 _MOST_CALLS_ON_THE_BASE = 24
+_Run = Callable[[SuiteTarget, Exercise], ExerciseRun]
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Exerciser:
         self._spent = 0.0
         self._ways: list[_WayIn] = []
         self._is_asked = bool(job.plan.exercise)
+        self._entered = EnteredFunctions(job.trees.store.cache, job.trees.base.tree, job.arch)
         # Without checks, nothing else looks for leaks or forces a failure, even in code that ran.
         self._not_counted = set() if job.has_checks and not self._is_asked else tracer.logs()
 
@@ -72,17 +75,20 @@ class Exerciser:
             return []
         on_failure = self._job.plan.on_failure
         with terminal.stage("check", f"exercise {self._patched.title}", on_failure) as stage:
-            found = list(self._find_ways_in(self._with_modules(candidates), stage))
+            waiting = candidates if self._is_asked else self._in_order(candidates)
+            found = list(self._find_ways_in(waiting, stage))
             found += self._force_error_paths()
         return found
 
-    def _with_modules(self, candidates: Sequence[Exercise]) -> list[Exercise]:
+    def _in_order(self, candidates: Sequence[Exercise]) -> list[Exercise]:
+        catalogue, left = read_catalogue(), self._left()
         modules = self._runner.suite_target(self._patched).late.modules
-        if self._is_asked or not modules:
-            return list(candidates)
-        catalogue = read_catalogue()
         loads = [make_exercise(catalogue, f"{MODULE}:{name}") for name in modules]
-        return [*candidates[:1], *loads, *candidates[1:]]
+        every = (make_exercise(catalogue, name) for name in listed_names(catalogue))
+        others = [own for own in every if not lacks(self._patched.host, self._patched.kernel, own)]
+        code = names_on(self._base.kernel, left, self._tracer.ways_in)
+        ordered = self._entered.fewest_first(candidates, others, code)
+        return [*ordered[:1], *loads, *ordered[1:]]
 
     def _find_ways_in(
         self, waiting: Sequence[Exercise], stage: events.Stage
@@ -118,12 +124,12 @@ class Exerciser:
         if not (entered or self._is_asked or trial.seen.status is Status.FAILED):
             return None
 
-        def repeat(built: BuiltKernel) -> Observation:
+        def repeat(built: BuiltKernel, run: _Run = try_exercise) -> Observation:
             if lacking := lacks(built.host, built.kernel, exercise):
                 return Observation(id=exercise.id, status=Status.SKIPPED, message=f"no {lacking}")
-            return try_exercise(self._target(built, exercise), exercise).seen
+            return run(self._target(built, exercise), exercise).seen
 
-        base, patched = [repeat(self._base)], [trial.seen]
+        base, patched = [repeat(self._base, self._entered.run_and_learn)], [trial.seen]
         if trial.seen.failure is Failure.BOOT and base[0].failure is Failure.BOOT:
             self._pass_over(exercise, "neither kernel boots on its machine")
             return None

@@ -3,7 +3,7 @@
 import pytest
 
 from kpatch_lab.core.settings import GuestSettings
-from kpatch_lab.exercise.catalogue import make_exercise, read_catalogue
+from kpatch_lab.exercise.catalogue import listed_names, make_exercise, read_catalogue
 from kpatch_lab.exercise.trial import guest_for
 from kpatch_lab.prepare.exercises import lacks
 from kpatch_lab.prepare.pipeline import choose_kernel
@@ -12,11 +12,7 @@ from kpatch_lab.series.model import Series
 from tests.support.lab import debians_kernel
 
 CATALOGUE = read_catalogue()
-NAMES = [
-    f"{family}:{variant}".removesuffix(":")
-    for family, file in CATALOGUE.items()
-    for variant in file.variants or [""] * (not file.each)
-]
+NAMES = listed_names(CATALOGUE)
 
 
 @pytest.fixture(scope="module")

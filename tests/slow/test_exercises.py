@@ -193,3 +193,15 @@ def test_a_check_makes_a_call_fail(tmp_path):
 
     own = [check["outcome"] for check in result["checks"] if "test_no_memory" in check["id"]]
     assert own == ["fixed"] * 3
+
+
+def test_a_kunit_test_of_the_tree_finds_a_wrong_result(tmp_path):
+    path, right = "lib/math/int_pow.c", "\tu64 result = 1;\n"
+    old = base_file(path)
+    assert old.count(right) == 1
+    wrong = old.replace(right, f"{right}\n\tif (exp == 5)\n\t\treturn 0;\n")
+    status, result = judged(tmp_path, "run", diff(path, old, wrong))
+
+    (check,) = (own for own in result["checks"] if own["id"].startswith("exercise::kunit:"))
+    assert (status, check["outcome"]) == (1, "regressed")
+    assert "not ok int_pow_test" in check["patched"]["detail"]

@@ -9,7 +9,7 @@ from kpatch_lab.exercise.catalogue import make_exercise, read_catalogue
 from kpatch_lab.prepare.exercises import choose_exercises
 from kpatch_lab.prepare.plan import RunPlan
 from tests.support.inputs import write
-from tests.support.toy_builds import kernels
+from tests.support.toy_builds import ARCH, kernels
 
 FUNCTION = "int pond(void)\n{\n\treturn 1;\n}\n"
 SHOW = "static ssize_t depth_show(void)\n{\n\treturn 1;\n}\n"
@@ -20,7 +20,7 @@ def chosen(repo, files, before=None, **given):
         repo.commit("Prepare", before)
         repo.git("tag", "-f", "v6.12")
     repo.commit("Change", files)
-    return choose_exercises(RunPlan(**{"budget": 1} | given), kernels(repo).trees)
+    return choose_exercises(RunPlan(**{"budget": 1} | given), kernels(repo).trees, ARCH)
 
 
 @pytest.mark.parametrize(
@@ -109,3 +109,19 @@ def test_what_is_wrong_is_named(monkeypatch, text, name, said):
     monkeypatch.setenv("KPATCH_LAB_EXERCISES", "own")
     with pytest.raises(InputError, match=said):
         make_exercise(read_catalogue(), name)
+
+
+def test_a_kunit_test_that_calls_the_function_becomes_a_module(repo):
+    suite = 'int f(void)\n{\n\treturn CALL();\n}\nstatic struct kunit_suite s = { .name = "s" };\n'
+    makefile = "obj-$(CONFIG_POND_KUNIT_TEST) += pond_test.o\nobj-$(CONFIG_TEST_REED) += reed.o\n"
+    before = {
+        "Kbuild": "obj-y += lib/\n",
+        "lib/Makefile": makefile,
+        "lib/pond.c": FUNCTION,
+        "lib/pond_test.c": suite.replace("CALL", "pond"),
+        "lib/reed.c": suite.replace("CALL", "pond_weed"),
+    }
+    found = chosen(repo, {"lib/pond.c": FUNCTION.replace("1", "2")}, before)
+
+    assert [own.name for own in found if "kunit" in own.name] == ["kunit:lib/pond_test.c"]
+    assert found[0].config == {"KUNIT": "y", "POND_KUNIT_TEST": "m"}

@@ -53,3 +53,14 @@ def test_it_does_not_make_up_for_checks_that_were_skipped():
     own = compared("skipped", "skipped").model_copy(update={"id": "test_x.py::test_x"})
 
     assert decide([own, compared("passed", "passed")], [], [])[0] == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("parts", "outcome"), [("ab", "inherited"), ("a", "inherited"), ("ac", "regressed")]
+)
+def test_a_part_that_fails_on_the_base_hides_no_other(parts, outcome):
+    def runs(names):
+        detail = "".join(f"not ok {name}\n" for name in names)
+        return [Observation(id="x", status="failed", failure="check", detail=detail)] * 2
+
+    assert compare_exercise("exercise::x", "x86_64", runs("ab"), runs(parts)).outcome == outcome

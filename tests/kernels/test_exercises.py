@@ -1,0 +1,48 @@
+"""What exercises do on the small kernel. Those on the standard one are slow tests."""
+
+from tests.support.lab import built_in, run, write_patch
+
+POND = """
+static noinline void pond_drain(void)
+{
+	pr_info("pond drains\\n");
+}
+
+static int pond_set(void *data, u64 value)
+{
+	if (value == 99)
+		pond_drain();
+	return 0;
+}
+DEFINE_DEBUGFS_ATTRIBUTE(pond_fops, NULL, pond_set, "%llu\\n");
+
+static loff_t pond_seek(struct file *file, loff_t offset, int whence)
+{
+	return offset * 2;
+}
+static const struct file_operations reed_fops = { .llseek = pond_seek };
+
+static int __init pond_init(void)
+{
+	debugfs_create_file_unsafe("pond", 0200, NULL, NULL, &pond_fops);
+	debugfs_create_file_unsafe("reed", 0000, NULL, NULL, &reed_fops);
+	return 0;
+}
+late_initcall(pond_init);
+"""
+WRITES = """
+    def test_write(guest):
+        guest.run("echo 7 >/sys/kernel/debug/pond")
+"""
+SMALL = ("--base", "6.12", "--defconfig", "small", "--budget", 1)
+
+
+def test_notes_say_what_leads_to_the_functions_that_never_ran(tmp_path):
+    patch = write_patch(tmp_path / "1.patch", "pond", built_in(POND))
+    status, result = run(tmp_path, patch, *SMALL, checks=WRITES)
+    notes = {note.partition("() never ran. ")[0]: note for note in result["notes"]}
+
+    assert status == 3
+    assert "The nearest function that did is pond_set(), which" in notes["pond_drain"]
+    assert notes["pond_drain"].endswith(": if (value == 99)")
+    assert "A way in is .llseek = pond_seek, at kernel/ksysfs.c:" in notes["pond_seek"]
