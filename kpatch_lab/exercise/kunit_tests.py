@@ -22,7 +22,8 @@ def kunit_tests(
     functions: Collection[str],
 ) -> dict[str, list[str]]:
     """By file, the best first. One that is among the changed `paths` is the best."""
-    tests, files = defined_suites_after(store, base, source), TreeFiles(store, source)
+    tests = [test for test in defined_suites_after(store, base, source) if _is_near(test, paths)]
+    files = TreeFiles(store, source)
     calls = Counter(path for path, _ in files.naming(functions, tests)) if tests else Counter()
     ranked = [
         *(path for path in paths if path in tests),
@@ -36,3 +37,9 @@ def kunit_tests(
         if len(found) == _MOST_TESTS:
             break
     return found
+
+
+def _is_near(test: str, paths: Collection[str]) -> bool:
+    """Another subsystem's test only uses the function, and would bring that subsystem along."""
+    home = re.sub(r"(tests?/)?[^/]*$", "", test, count=1)
+    return test.startswith("lib/") or any(path.startswith(home) for path in paths)

@@ -115,7 +115,9 @@ def test_a_kunit_test_that_calls_the_function_becomes_a_module(repo):
     suite = 'int f(void)\n{\n\treturn CALL();\n}\nstatic struct kunit_suite s = { .name = "s" };\n'
     makefile = "obj-$(CONFIG_POND_KUNIT_TEST) += pond_test.o\nobj-$(CONFIG_TEST_REED) += reed.o\n"
     before = {
-        "Kbuild": "obj-y += lib/\n",
+        "Kbuild": "obj-y += lib/ gpu/\n",
+        "gpu/Makefile": makefile,
+        "gpu/pond_test.c": suite.replace("CALL", "pond"),
         "lib/Makefile": makefile,
         "lib/pond.c": FUNCTION,
         "lib/pond_test.c": suite.replace("CALL", "pond"),
