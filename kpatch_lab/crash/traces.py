@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from kpatch_lab.core.data import Model
+from kpatch_lab.core.symbols import source_name
 
 # As the kernel prints it, or as its decode_stacktrace.sh leaves it.
 SYMBOL = (
@@ -42,7 +43,7 @@ class Call(Model):
     @property
     def function(self) -> str:
         """Without the compiler's suffix, as in `.isra.0` or `.cold`."""
-        return self.symbol.partition(".")[0]
+        return source_name(self.symbol)
 
 
 class CallTrace(Model):

@@ -8,6 +8,7 @@ from pathlib import Path
 from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.core.cache import Cache, digest, write_atomically
 from kpatch_lab.core.scratch import scratch_directory
+from kpatch_lab.core.symbols import source_name
 from kpatch_lab.exercise.catalogue import Exercise
 from kpatch_lab.exercise.trial import ExerciseRun, try_exercise
 from kpatch_lab.guest.trace import VMLINUX, Trace
@@ -43,7 +44,7 @@ class EnteredFunctions:
         is_where_it_was_linked = run.sections.get(VMLINUX) == 0
         if run.seen.status is Status.PASSED and is_where_it_was_linked:
             names = {
-                _in_the_source(name)
+                source_name(name)
                 for name, span in symbols_of(target.kernel, "")[VMLINUX]
                 if bisect.bisect_left(starts, span.start) < bisect.bisect_left(starts, span.stop)
             }
@@ -68,9 +69,8 @@ class EnteredFunctions:
             if entered
         }
         first, left = [own for own in likely[:1] if known[own] is None], set(code)
-        while reach and (
-            new := reach[best := max(reach, key=lambda e: len(reach[e] & left))] & left
-        ):
+        while gains := {own: units & left for own, units in reach.items() if units & left}:
+            best, new = max(gains.items(), key=lambda gain: len(gain[1]))
             first.append(replace(best, chosen_for=best.chosen_for | {unit.path for unit in new}))
             left -= new
         return list(dict.fromkeys([*first, *likely]))
@@ -83,14 +83,10 @@ def names_on(
     base: Kernel, code: Collection[ChangedCode], ways: Mapping[ChangedCode, WaysIn]
 ) -> dict[ChangedCode, set[str]]:
     """A function that is new or inlined has no symbol on the base, so its callers stand in."""
-    symbols = {_in_the_source(name) for name, _ in symbols_of(base, "")[VMLINUX]}
+    symbols = {source_name(name) for name, _ in symbols_of(base, "")[VMLINUX]}
     names = {unit: {unit.name} for unit in code}
     for unit in code:
         if unit.name not in symbols and unit in ways:
             callers = (own for own in ways[unit].callers if own.callee not in symbols)
             names[unit].update(own.function.name for own in callers)
     return names
-
-
-def _in_the_source(symbol: str) -> str:
-    return symbol.partition(".")[0]  # as in pond_read.isra.0

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kpatch_lab.core.errors import suggestion
+from kpatch_lab.core.symbols import source_name
 
 if TYPE_CHECKING:
     from kpatch_lab.guest.guest import Guest
@@ -69,7 +70,7 @@ def _addresses(guest: "Guest", function: str) -> range:
     starts = [
         int(address, 16)
         for address, name in symbols
-        if name.partition(".")[0] == function and ".cold" not in name
+        if source_name(name) == function and ".cold" not in name
     ]
     if len(starts) != 1:
         hint = "" if starts else " If it is inlined, name its caller."

@@ -10,6 +10,7 @@ from elftools.elf.sections import SymbolTableSection
 
 from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.core.cache import Cache
+from kpatch_lab.core.symbols import source_name
 from kpatch_lab.guest.trace import VMLINUX, Section
 from kpatch_lab.probe.code_map import map_code
 from kpatch_lab.probe.lines import ElfSymbol, functions_in
@@ -37,7 +38,7 @@ def ranges_of(cache: Cache, kernel: Kernel, path: str, name: str, lines: range) 
                 span = symbol.span
                 is_near = span.start <= edges[1] and edges[0] < span.stop
                 if is_near and (within := [address for address in own if address in span]):
-                    if symbol.name.partition(".")[0] != name:
+                    if source_name(symbol.name) != name:
                         span = range(
                             min(within), min(max(within) + _BEYOND_THE_LAST_LINE, span.stop)
                         )

@@ -13,6 +13,7 @@ from drgn.helpers.linux.pid import for_each_task
 from drgn.helpers.linux.printk import get_printk_records
 from drgn.helpers.linux.sched import cpu_curr, task_state_to_char
 
+from kpatch_lab.core.symbols import source_name
 from kpatch_lab.guest.guest import Guest
 from kpatch_lab.probe.cpus import Registers, read_registers
 from kpatch_lab.probe.live import read_guest
@@ -193,7 +194,7 @@ def _steps(trace: drgn.StackTrace) -> tuple[StackEntry, ...]:
         if frame.is_inline:
             continue
         try:
-            name = frame.symbol().name.partition(".")[0]
+            name = source_name(frame.symbol().name)
         except LookupError:
             if steps:
                 break

@@ -12,6 +12,7 @@ from drgn.helpers.linux.pid import for_each_task
 from drgn.helpers.linux.timekeeping import ktime_get_coarse_ns
 from drgn.helpers.linux.timer import hrtimer_clock_base_for_each
 
+from kpatch_lab.core.symbols import source_name
 from kpatch_lab.probe.backlog import Backlog, Pending, PendingState
 from kpatch_lab.probe.sources import locate, tree_prefix
 
@@ -120,7 +121,7 @@ def _name(callback: Object) -> str:
     address = callback.value_()
     with suppress(LookupError):
         name: str = callback.prog_.symbol(address).name
-        return name.partition(".")[0]
+        return source_name(name)
     return f"{address:#x}"
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.core.symbols import source_name
 from kpatch_lab.probe.lines import functions_in
 
 
@@ -11,7 +12,7 @@ def function_sizes(kernel: Kernel) -> Counter[str]:
     sizes = Counter[str]()
     for module, path in {"": kernel.vmlinux, **kernel.debug_modules}.items():
         for symbol, span in functions_in(path):
-            name = symbol.partition(".")[0]
+            name = source_name(symbol)
             if name and span and not name.startswith(("__pfx_", "__cfi_")):
                 sizes[f"{name} [{module}]" if module else name] += len(span)
     return sizes

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from kpatch_lab.core.errors import GuestFailure, GuestTimeout, LabError
+from kpatch_lab.core.symbols import source_name
 from kpatch_lab.crash.bug_report import BugReport
 from kpatch_lab.crash.model import Crash, titled
 from kpatch_lab.crash.reports import read_reports
@@ -220,9 +221,7 @@ def _waits_in(guest: Guest) -> tuple[str, ...] | None:
     names = (guest.try_script(_WAIT_CHANNELS, _TO_LIST_WAITS * guest.timeout_scale) or "").split()
     if not names:  # a listing that worked has at least its own shell
         return None
-    return tuple(
-        sorted({name.partition(".")[0] for name in names if not _ORDINARY_WAIT.match(name)})
-    )
+    return tuple(sorted({source_name(name) for name in names if not _ORDINARY_WAIT.match(name)}))
 
 
 def _did_not_start(reproducer: Reproducer, run: _Run) -> str:
