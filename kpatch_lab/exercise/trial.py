@@ -20,10 +20,10 @@ from kpatch_lab.postmortem.boot_reports import describe_boot_failure
 from kpatch_lab.probe.code_ranges import symbols_of
 from kpatch_lab.suites.cases import failed, lab_fault, skipped
 from kpatch_lab.suites.target import SuiteTarget
-from kpatch_lab.verdict.exercises import FAILED_PART
 from kpatch_lab.verdict.observation import Failure, Observation, Status
 
 _SKIP = 4  # as in kselftest
+_FAILED_PART = "not ok "  # starts a line of output, so that a failure on the base hides no other
 _EARLY_SYMBOL = "do_one_initcall"  # near the start of kallsyms, which is slow to read
 _WHERE = f"""grep -m1 ' {_EARLY_SYMBOL}$' /proc/kallsyms
 for module; do grep -sH . /sys/module/$module/sections/.*text*; done"""
@@ -94,10 +94,10 @@ def _run(
     target: SuiteTarget, guest: Guest, exercise: Exercise, fault: ForcedFailure | None
 ) -> ExerciseRun:
     sections: dict[Section, int] = {}
-    output, was_forced = "", False
+    output, parts, was_forced = "", "", False
 
     def execute() -> int:
-        nonlocal output
+        nonlocal output, parts
         guest.put(exercise.script.encode(), "/tmp/exercise")
         if fault:
             fault_injection.arm(guest, fault.addresses, fault.kinds)
@@ -105,6 +105,8 @@ def _run(
         script = 'sh /tmp/exercise "$@" >/tmp/exercise.log 2>&1 </dev/null'
         code = guest.run(["sh", "-c", script, "sh", *target.late.modules]).returncode
         output = guest.run(["tail", "-c", "65536", "/tmp/exercise.log"]).stdout
+        if code:
+            parts = guest.run(["grep", "-a", f"^{_FAILED_PART}", "/tmp/exercise.log"]).stdout
         sections.update(_sections(guest, target.late.modules))
         return code
 
@@ -128,8 +130,9 @@ def _run(
             return [Observation(id=exercise.id, status=Status.PASSED)]
         if code == _SKIP:
             return [skipped(exercise.id, lines[-1] if lines else "it does not apply")]
-        parts = [line for line in lines[:-20] if line.startswith(FAILED_PART)]
-        return [failed(exercise.id, f"it ends with status {code}", [*parts, *lines[-20:]])]
+        earlier = [line for line in parts.splitlines() if line not in lines[-20:]]
+        seen = failed(exercise.id, f"it ends with status {code}", [*earlier, *lines[-20:]])
+        return [seen.model_copy(update={"failed_parts": frozenset(parts.splitlines())})]
 
     try:
         seen = target.observe(guest, exercise.id, execute, judge, afterwards)

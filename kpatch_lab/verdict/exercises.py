@@ -10,14 +10,11 @@ from kpatch_lab.verdict.compare import compare
 from kpatch_lab.verdict.observation import Check, Failure, Observation, Status
 from kpatch_lab.verdict.result import CheckResult, Outcome
 
-FAILED_PART = "not ok "  # starts a line of output, so that a failure on the base hides no other
-
 
 def complaints(run: Observation) -> set[str]:
     """The kernel's, or else how the exercise itself failed."""
     titles = {report.title for report in run.reports} | {crash.title for crash in run.crashes}
-    if run.failure is Failure.CHECK:
-        titles.update(line for line in run.detail.splitlines() if line.startswith(FAILED_PART))
+    titles |= run.failed_parts
     return titles | ({run.failure} if run.failure and run.failure is not Failure.WARNING else set())
 
 

@@ -79,6 +79,7 @@ class Observation(Model):
     raised_at: tuple[str, ...] = ()  # FILE:LINE of the check's own code on the traceback
     lines_run: frozenset[str] = frozenset()  # likewise
     circumstances: str = ""  # what tells two failures with one message apart
+    failed_parts: frozenset[str] = frozenset()  # of an exercise; `detail` may not hold them all
     evidence: Evidence = Evidence.REAL
     reports: tuple[KernelReport, ...] = ()
     crashes: tuple[Crash, ...] = ()  # the reports, decoded, and what a post-mortem found

@@ -60,7 +60,6 @@ def test_it_does_not_make_up_for_checks_that_were_skipped():
 )
 def test_a_part_that_fails_on_the_base_hides_no_other(parts, outcome):
     def runs(names):
-        detail = "".join(f"not ok {name}\n" for name in names)
-        return [Observation(id="x", status="failed", failure="check", detail=detail)] * 2
+        return [Observation(id="x", status="failed", failure="check", failed_parts=set(names))] * 2
 
     assert compare_exercise("exercise::x", "x86_64", runs("ab"), runs(parts)).outcome == outcome
