@@ -72,8 +72,15 @@ def _scores(catalogue: Mapping[str, Family], path: str, text: str) -> Iterator[t
 
 
 def _fit(globs: Iterable[str], path: str) -> int | None:
-    fitting = (glob for glob in globs if fnmatchcase(path, glob))
+    fitting = (glob for glob in globs if _covers(glob, path))
     return max((len(re.sub(r"[*?]", "", glob)) for glob in fitting), default=None)
+
+
+def _covers(glob: str, path: str) -> bool:
+    """As an F: line of MAINTAINERS does."""
+    if glob.endswith("/"):
+        return fnmatchcase(path, f"{glob}*")
+    return fnmatchcase(path, glob) and path.count("/") == glob.count("/")
 
 
 def _callers(store: GitStore, source: Source, functions: Collection[str]) -> list[str]:

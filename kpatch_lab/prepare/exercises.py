@@ -18,7 +18,7 @@ from kpatch_lab.prepare.in_tree_config import wishing_for
 from kpatch_lab.prepare.plan import RunPlan
 from kpatch_lab.prepare.trees import Trees
 
-_MOST_WITH_OPTIONS = 6  # hardly more fit in the usual budget
+_USUAL_SECONDS, _FEWEST_WITH_OPTIONS = 50, 6  # for one exercise; those of the usual budget
 
 
 def named_exercises(plan: RunPlan) -> list[Exercise]:
@@ -38,12 +38,15 @@ def choose_exercises(plan: RunPlan, trees: Trees, arch: Arch) -> list[Exercise]:
     return [by_name.get(own.name, own) for own in named_exercises(plan)] or found
 
 
-def with_exercise_config(host: HostSetup, exercises: Sequence[Exercise]) -> HostSetup:
+def with_exercise_config(
+    host: HostSetup, plan: RunPlan, exercises: Sequence[Exercise]
+) -> HostSetup:
     """The standard config finds leaks and forces failures, so it serves even without any."""
     if not (host.request.standard or host.defconfig) and may_be_standard(host.request, host.arch):
         host = replace(host, request=host.request.as_standard(host.arch))
     wanted: dict[str, str] = {}
-    for exercise in exercises[:_MOST_WITH_OPTIONS] if host.request.standard else ():
+    most = max(_FEWEST_WITH_OPTIONS, len(plan.exercise), plan.budget / _USUAL_SECONDS)
+    for exercise in exercises[: int(min(most, len(exercises)))] if host.request.standard else ():
         if (needs := _needs(host, exercise)) is not None:
             wanted |= dict.fromkeys(needs, "y") | dict(exercise.config)
     return wishing_for(host, wanted)

@@ -61,7 +61,7 @@ def compare_kernels(job: ArchJob, host: HostSetup, out: OutputDirectory) -> Yiel
     markers = [check.guest for check in job.checks]
     exercises = choose_exercises(job.plan, job.trees, host.arch)
     if job.adds_options_for_exercises:
-        host = with_exercise_config(host, exercises)
+        host = with_exercise_config(host, job.plan, exercises)
     kernels = prepare_kernels(
         job.series, job.plan, "base", host=host, trees=job.trees, markers=markers
     )

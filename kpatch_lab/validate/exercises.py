@@ -28,7 +28,7 @@ from kpatch_lab.verdict.lines import Coverage
 from kpatch_lab.verdict.observation import Failure, Observation, Status
 from kpatch_lab.verdict.result import CheckResult
 
-_SHARE_FOR_WAYS_IN = 0.6  # of the budget, once there are error paths to go on with
+SHARE_FOR_WAYS_IN = 0.6  # of the budget, once there are error paths to go on with
 _MOST_CALLS_ON_THE_BASE = 24
 _Run = Callable[[SuiteTarget, Exercise], ExerciseRun]
 
@@ -94,7 +94,7 @@ class Exerciser:
         self, waiting: Sequence[Exercise], stage: events.Stage
     ) -> Iterator[Exercised]:
         for done, exercise in enumerate(waiting):
-            share = _SHARE_FOR_WAYS_IN if self.closest and can_force(self._patched.kernel) else 1
+            share = SHARE_FOR_WAYS_IN if self.closest and can_force(self._patched.kernel) else 1
             if not self._is_asked and not self._is_any_left():
                 return
             if not self._is_asked and self._is_needless(exercise):

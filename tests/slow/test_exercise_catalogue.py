@@ -17,7 +17,7 @@ NAMES = listed_names(CATALOGUE)
 
 @pytest.fixture(scope="module")
 def built():
-    return choose_kernel(Series("none"), Plan(kernel=(debians_kernel("linux-image-cloud-amd64"),)))
+    return choose_kernel(Series("none"), Plan(kernel=(debians_kernel("linux-image-6.12-amd64"),)))
 
 
 @pytest.mark.parametrize("name", [*NAMES, "tcp:bbr", "qdisc:fq_codel", "module:dummy"])

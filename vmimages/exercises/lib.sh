@@ -49,3 +49,41 @@ block_io() {
 	try blkdiscard -f -z -l 1M "$1"
 	try grep -rs . "/sys/block/$(basename "$(realpath "$1")")/queue" >/dev/null
 }
+
+# In /mnt. It leaves a/large there, as a copy of /tmp/data.
+file_operations() {
+	cd /mnt
+	head -c 3M /dev/urandom >/tmp/data
+	mkdir -p a/b/c many
+	cp /tmp/data a/large
+	for number in $(seq 150); do echo "$number" >"many/a-file-with-a-rather-long-name-$number"; done
+	dd if=/tmp/data of=a/b/synced bs=60k conv=fsync
+	try dd if=/tmp/data of=direct bs=256k oflag=direct
+	try dd if=direct of=/dev/null bs=256k iflag=direct
+	dd if=/tmp/data of=sparse bs=4k count=8 seek=500 conv=fdatasync
+	try cp --reflink=auto --sparse=always sparse a/large a/b/c
+	for how in "-l 1M" "-p -o 8k -l 20k" "-z -o 64k -l 64k" "-c -o 128k -l 64k" "-i -o 128k -l 64k"; do
+		try fallocate $how a/b/synced
+	done
+	truncate -s 5000 sparse
+	try ln a/large hard
+	try ln -s "a/$(printf %0100d 0)" soft
+	try mkfifo fifo
+	try setfattr -n user.short -v 1 sparse
+	try setfattr -n user.long -v "$(printf %01500d 0)" sparse
+	try getfattr -d sparse
+	try setfattr -x user.short sparse
+	try chmod 600 sparse old/file
+	try chown 1:1 sparse
+	try chattr +A sparse
+	try filefrag -v a/large
+	try cp /bin/true program
+	try ./program
+	mv a/b/c moved
+	mv -f sparse a/b/synced
+	{ rm -r many/*1* a/b/synced; try rm -r old; } <a/b/synced
+	try rmdir a/b
+	ls -lRi . >/dev/null
+	df .
+	cd /
+}

@@ -32,12 +32,21 @@ def chosen(repo, files, before=None, **given):
         ("net/ipv4/tcp_input.c", "", "tcp:reno"),
         ("fs/xfs/libxfs/xfs_ag.c", "", "fs:xfs"),
         ("drivers/md/dm-crypt.c", "", "dm:crypt"),
+        ("fs/nfsd/nfs3proc.c", "", "nfs:v3"),
+        ("net/ipv6/netfilter/nft_x.c", "", "netfilter"),
+        ("net/sched/act_nat.c", "", "tc:nat"),
         ("kernel/futex/core.c", "", "syscalls:scheduler"),
         ("kernel/pond.c", 'void f(void)\n{\n\tproc_create("pond", 0, 0, 0);\n}', "files"),
     ],
 )
 def test_the_likeliest_comes_first(repo, path, text, first):
     assert chosen(repo, {path: f"{FUNCTION}{text}\n"})[0].name == first
+
+
+def test_a_star_stays_in_its_directory(repo):
+    found = chosen(repo, {"fs/pond/inode.c": FUNCTION, "fs/reed.c": SHOW})
+
+    assert [(own.name, own.chosen_for) for own in found] == [("syscalls:files", {"fs/reed.c"})]
 
 
 def test_a_library_is_reached_through_its_callers(repo):
