@@ -80,6 +80,21 @@ def mail(subject, old, new):
     return _MAIL.format(subject, "".join(lines))
 
 
+def write_series(change, directory, *versions):
+    """A patch for each of `versions` of the changed files, and the prerequisite if there is one."""
+    (series := directory / "series").mkdir(parents=True, exist_ok=True)
+    for number, (old, new) in enumerate(zip((change.old, *versions), versions, strict=False), 1):
+        (series / f"{number}.patch").write_text(mail(f"step {number}", old, new))
+    if not change.base_has_it:
+        return series, None
+    (undo := directory / "undo.patch").write_text(mail("take it out", change.new, change.old))
+    return series, undo
+
+
+def share(part, whole):
+    return f"{part} of {whole}" + (f" ({part / whole:.0%})" if whole else "")
+
+
 def places(text, lines):
     """The statements that start on one of `lines`, and that a bug can be put in front of."""
     return [

@@ -10,9 +10,10 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 
-from drawn_changes import BUGS, between_releases, in_range, mail, places, planted
+from drawn_changes import BUGS, between_releases, in_range, places, planted, share, write_series
 
 NOT_ALONE = "does not build alone"
 FOUND_BY_RUNNING = ("regression", "boot", "kernel-warning")
@@ -26,19 +27,19 @@ def arguments():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--count", type=int, default=40)
     parser.add_argument("--budget", default="300", help="0 shows what a boot alone executes")
-    parser.add_argument("--no-bugs", action="store_true")
+    parser.add_argument("--plant", choices=("anywhere", "executed", "nowhere"), default="anywhere")
+    parser.add_argument("--only", nargs="+", help="of the drawn changes, by their names")
+    parser.add_argument("--config", type=Path, help="reach.py's, so that little is compiled")
     return parser.parse_args()
 
 
 def gate(given, change, directory, *versions):
     """Of a series with a patch for each of `versions` of the changed files."""
-    (series := directory / "series").mkdir(parents=True, exist_ok=True)
-    for number, (old, new) in enumerate(zip((change.old, *versions), versions, strict=False), 1):
-        (series / f"{number}.patch").write_text(mail(f"step {number}", old, new))
+    series, undo = write_series(change, directory, *versions)
     options = [*change.options, "--budget", given.budget, "--out", directory / "out"]
-    if change.base_has_it:
-        (directory / "undo.patch").write_text(mail("take it out", change.new, change.old))
-        options += ["--requires", directory / "undo.patch"]
+    # In the sandbox, each series would build this base again. It has only released code.
+    options += ["--requires", undo, "--no-sandbox"] if undo else []
+    options += ["--defconfig", "standard", "--config", given.config] if given.config else []
     with (directory / "log").open("w") as log:
         command = [sys.executable, "-m", "kpatch_lab", "gate", series, "--json", *options]
         said = subprocess.run(command, stdout=subprocess.PIPE, stderr=log, check=False).stdout
@@ -72,8 +73,9 @@ def judge(given, change, directory):
         "executed": coverage["executed"],
         "seconds": round(time.monotonic() - started),
     }
-    if not given.no_bugs and result["verdict"] != "fail":
-        row["bug"] = plant(given, change, directory / "planted", marks(result))
+    if given.plant != "nowhere" and result["verdict"] != "fail":
+        lines = {at: ran for at, ran in marks(result).items() if ran or given.plant == "anywhere"}
+        row["bug"] = plant(given, change, directory / "planted", lines)
     return row
 
 
@@ -105,9 +107,6 @@ def plant(given, change, directory, ran):
 
 
 def summary(rows):
-    def share(part, whole):
-        return f"{part} of {whole}" + (f" ({part / whole:.0%})" if whole else "")
-
     bugs = [row["bug"] for row in rows if row.get("bug")]
     reached = [bug for bug in bugs if bug["ran"]]
     executed, changed = (sum(row[key] for row in rows) for key in ("executed", "changed"))
@@ -121,7 +120,7 @@ def summary(rows):
 
 def main():
     given = arguments()
-    out = given.out / f"seed-{given.seed}-budget-{given.budget}"
+    out = given.out / f"seed-{given.seed}-budget-{given.budget}-{given.plant}"
     out.mkdir(parents=True, exist_ok=True)
     (journal := out / "journal.jsonl").touch()
     known = {row["name"]: row for row in map(json.loads, journal.read_text().splitlines())}
@@ -129,6 +128,9 @@ def main():
         changes = in_range(given.tree, given.range, given.seed)
     else:
         changes = between_releases(*given.range.split(".."), given.seed)
+    if given.only:
+        changes = (change for change in changes if change.name in given.only)
+        changes = islice(changes, len(given.only))
     rows, left_out = [], 0
     while len(rows) < given.count and (change := next(changes, None)):
         if not (row := known.get(change.name)):
