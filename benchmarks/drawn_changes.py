@@ -95,13 +95,15 @@ def share(part, whole):
     return f"{part} of {whole}" + (f" ({part / whole:.0%})" if whole else "")
 
 
-def places(text, lines):
+def places(change, lines):
     """The statements that start on one of `lines`, and that a bug can be put in front of."""
     return [
-        statement
+        (path, statement)
+        for path, text in change.new.items()
+        if path.endswith(".c")
         for function in CFile(text).functions
         for statement in function.body.walk()
-        if statement.lines.start in lines
+        if (path, statement.lines.start) in lines
         and (statement.kind is Kind.IF or _is_simple(text, statement))
     ]
 
@@ -111,13 +113,14 @@ def _is_simple(text, statement):
     return statement.kind is Kind.PLAIN and ends and not statement.declares
 
 
-def planted(text, statement, bug):
-    start, end = statement.span
-    own = text[start:end]
-    if statement.kind is Kind.IF:
-        own = own.replace("(", f"({BUGS[bug]}, ", 1)
-    else:
-        own = f"{{ {BUGS[bug]}; {own} }}"
-    text = text[:start] + own + text[end:]
+def planted(text, bugs):
+    """`bugs` pairs a statement with the expression that goes in front of it."""
+    for statement, bug in sorted(bugs, key=lambda pair: pair[0].span, reverse=True):
+        start, end = statement.span
+        own = text[start:end]
+        own = (
+            own.replace("(", f"({bug}, ", 1) if statement.kind is Kind.IF else f"{{ {bug}; {own} }}"
+        )
+        text = text[:start] + own + text[end:]
     # After the first, which may have to be the first.
     return re.sub(r"^#include .*\n", r"\g<0>#include <linux/slab.h>\n", text, count=1, flags=re.M)

@@ -1,52 +1,75 @@
-"""How much of 40 real changes the exercises execute, from one kernel that has them all.
+"""How far the exercises get with 40 real changes, on one kernel that has them all.
 
-real_patches.py builds two kernels for each change. This builds the newer release once, runs each
-exercise once, and credits a change with those that `gate` would choose for it within the budget.
-It has no base and forces no failure, so it gives no verdicts.
+real_patches.py builds two kernels for each change. This builds the newer release once, and runs for
+each change the exercises and forced failures that `gate` would choose within the budget. A second
+kernel has planted bugs, each switched on by the command line. There is no base, and so no verdict.
 """
 
 import argparse
-import pickle
+import random
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import reduce
 from itertools import islice
 from pathlib import Path
 
-from drawn_changes import Change, between_releases, share, write_series
+from drawn_changes import BUGS, Change, between_releases, places, planted, share
+from union_kernel import build_union
 
-from kpatch_lab.build.config.request import format_options
-from kpatch_lab.build.objects.changed_modules import changed_modules
-from kpatch_lab.build.objects.compiled_lines import compiled_lines
 from kpatch_lab.cli.progress import showing_progress
-from kpatch_lab.core.cache import Cache, digest
 from kpatch_lab.core.confined import set_confining
 from kpatch_lab.core.policy import Policy
+from kpatch_lab.crash.reports import new_reports
 from kpatch_lab.exercise.catalogue import make_exercise, read_catalogue
 from kpatch_lab.exercise.choice import MODULE
+from kpatch_lab.exercise.error_paths import force_each_call
 from kpatch_lab.exercise.trial import target_for, try_exercise
-from kpatch_lab.observe.coverage import tracing
 from kpatch_lab.postmortem.late_reports import LateWatch
-from kpatch_lab.prepare.derive import derived_kernels
-from kpatch_lab.prepare.exercises import choose_exercises, lacks, with_exercise_config
-from kpatch_lab.prepare.host_setup import prepare_host
-from kpatch_lab.prepare.inputs import series_to_judge
-from kpatch_lab.prepare.kernels import Kernels
-from kpatch_lab.prepare.plan import GatePlan
-from kpatch_lab.prepare.trees import prepare_trees
-from kpatch_lab.suites.target import SuiteTarget
+from kpatch_lab.prepare.trees import Trees
 from kpatch_lab.validate.exercises import SHARE_FOR_WAYS_IN
 from kpatch_lab.verdict.evidence import Scope, judge_evidence
+from kpatch_lab.verdict.exercises import complaints, is_worse
 from kpatch_lab.verdict.lines import Coverage
-from kpatch_lab.verdict.observation import Status
+from kpatch_lab.verdict.observation import Failure, Status
+from kpatch_lab.verdict.result import Severity
+
+STAGES = ("build", "exercises", "bugs", "failures")
+_CAME_TO_ITS_END = (None, Failure.CHECK, Failure.WARNING)
+_SWITCH = "({{ extern int planted_bug; if (planted_bug == {}) {}; }})"
+_PARAMETER = """
+int planted_bug;
+EXPORT_SYMBOL(planted_bug);
+core_param(planted_bug, planted_bug, int, 0444);
+"""
 
 
-@dataclass(frozen=True)
-class Run:
-    coverage: Coverage  # without the boot
-    seconds: float = 0
-    status: Status = Status.PASSED
-    message: str = ""
+@dataclass
+class Drawn:
+    change: Change
+    trees: Trees
+    candidates: list
+    late: LateWatch
+    runs: dict = field(default_factory=dict)  # by exercise
+
+    @property
+    def spent(self):
+        return sum(run.trial.seen.seconds for run in self.runs.values())
+
+    @property
+    def coverage(self):
+        return reduce(Coverage.merged, (run.coverage for run in self.runs.values()), Coverage())
+
+    def entered(self, coverage):
+        code = self.trees.changed_code
+        return [unit for unit in code if coverage.entered.get(unit.path, {}).get(unit.lines.start)]
+
+    def judged(self, coverage):
+        """Whether it was entered, its lines that ran and all of them, and whether it could pass."""
+        scope = Scope(self.trees.changed, self.trees.changed_code, (), ["x86"], False)
+        findings, lines = judge_evidence(scope, UNION.compiled.narrowed_by(coverage), Policy())
+        is_enough = all(finding.severity is not Severity.INCONCLUSIVE for finding in findings)
+        return bool(self.entered(coverage)), lines.executed, lines.changed, is_enough
 
 
 def arguments():
@@ -56,128 +79,178 @@ def arguments():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--count", type=int, default=40)
     parser.add_argument("--budget", type=float, default=300)
+    parser.add_argument("--bugs", type=int, default=2, help="for each change")
     parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--only-build", action="store_true")
+    parser.add_argument("--until", choices=STAGES, default=STAGES[-1])
     return parser.parse_args()
 
 
-def prepare(change, directory, given):
-    series, undo = write_series(change, directory, change.new)
-    base = given.range.partition("..")[2]
-    plan = GatePlan(names=(str(series),), requires=(str(undo),), base=base, budget=given.budget)
-    series = series_to_judge(plan)
-    return plan, series, prepare_trees(Cache.open(), series, plan)
+def each(function, items):
+    """The workers are forked, and so see the globals as they are now."""
+    with ProcessPoolExecutor(GIVEN.jobs) as pool:
+        return list(pool.map(function, items))
 
 
-def build(changes, given):
-    """The kernel, which of the added lines it has, and each change's trees and exercises."""
-    old = {path: text for change in changes for path, text in change.old.items()}
-    new = {path: text for change in changes for path, text in change.new.items()}
-    plan, series, trees = prepare(Change("all", (), old, new, True), given.out / "all", given)
-    host = prepare_host(plan.one_architecture(series), series, plan, sandboxed=False)
-    each = []
-    for number, change in enumerate(changes):
-        own = prepare(change, given.out / str(number), given)[2]
-        each.append((own, exercises := choose_exercises(plan, own, host.arch)))
-        host = with_exercise_config(host, plan, exercises)
-    kernels = derived_kernels(Kernels(host, trees))
-    built = kernels.built("patched")
-    (given.out / "config").write_text(format_options(kernels.patched_config))
-    added = compiled_lines(kernels.builder, trees.patched, built.kernel, trees.changed.added)
-    # Which of the removed lines were compiled would take a base to tell.
-    removed = {path: dict.fromkeys(lines, True) for path, lines in trees.changed.removed.items()}
-    return built, Coverage(set(built.kernel.compiled_files), added, removed), each
+def next_exercise(drawn):
+    loads = [make_exercise(read_catalogue(), f"{MODULE}:{name}") for name in drawn.late.modules]
+    coverage = UNION.compiled.narrowed_by(drawn.coverage)
+    code = drawn.trees.changed_code
+    if (coverage.entered or (drawn.runs and not code)) and not any(
+        map(coverage.leaves_part_of, code)
+    ):
+        return None
+    if drawn.spent >= GIVEN.budget * (SHARE_FOR_WAYS_IN if drawn.entered(coverage) else 1):
+        return None
+    ordered = [*drawn.candidates[:1], *loads, *drawn.candidates[1:]]
+    return next((exercise for exercise in ordered if exercise not in drawn.runs), None)
 
 
-def run(exercise):
-    """None stands for a boot alone."""
-    kept = LOGS / f"{digest(BUILT.kernel.key, repr(exercise), exercise.script if exercise else '')}"
-    if not kept.exists():
-        with tracing(BUILT, BUILT.trees.changed_code) as tracer:
-            kept.write_bytes(pickle.dumps(traced(exercise, tracer)))
-    return pickle.loads(kept.read_bytes())
+def run(job):
+    return UNION.run(*job)
 
 
-def traced(exercise, tracer):
-    host = BUILT.host
-    launcher = host.launcher.emulating()
-    target = SuiteTarget(launcher, BUILT.kernel, host.settings, LOGS, LateWatch(), tracer.trace)
-    if exercise is None:
-        tracer.boot(lambda trace: replace(target, trace=trace).snapshot)
-        return Run(tracer.coverage())
-    if lacking := lacks(host, BUILT.kernel, exercise):
-        return Run(Coverage(), 0, Status.SKIPPED, f"it needs {lacking}")
-    family, _, name = exercise.name.partition(":")
-    target = replace(target, late=LateWatch(modules=(name,) * (family == MODULE)))
-    seen = try_exercise(target_for(exercise, target), exercise).seen
-    print(f"{exercise.name}: {seen.status} in {seen.seconds or 0:.0f} s {seen.message}", flush=True)
-    coverage = Coverage() if seen.status is Status.ERROR else tracer.coverage(boots=False)
-    return Run(coverage, seen.seconds or 0, seen.status, seen.message)
+def find_ways_in():
+    while waiting := [(drawn, exercise) for drawn in DRAWN if (exercise := next_exercise(drawn))]:
+        jobs = list(dict.fromkeys((exercise, drawn.late.modules) for drawn, exercise in waiting))
+        done = dict(zip(jobs, each(run, jobs), strict=True))
+        for drawn, exercise in waiting:
+            drawn.runs[exercise] = done[exercise, drawn.late.modules]
 
 
-def is_entered(trees, coverage):
-    return any(any(coverage.entered.get(path, {}).values()) for path in trees.changed.files)
+def force_failures(number):
+    """What ran, how many calls failed, and what the kernel then complained of."""
+    drawn = DRAWN[number]
+    ways = sorted(drawn.runs.items(), key=lambda way: -way[1].trial.seen.seconds)
+    ways = [way for way in ways if way[1].trial.seen.failure in _CAME_TO_ITS_END]
+    by_function = {unit: way for way in ways for unit in drawn.entered(way[1].coverage)}
+    left = UNION.compiled.narrowed_by(drawn.coverage).leaves_part_of
+
+    def make():
+        spent, forced, problems = drawn.spent, 0, set()
+        with UNION.traced(drawn.late) as (tracer, target):
+            searches = [
+                (done.trial, force_each_call(own, exercise, done.trial, unit.path, unit.function))
+                for unit, (exercise, done) in sorted(by_function.items(), key=lambda x: -left(x[0]))
+                if unit.function
+                for own in [target_for(exercise, target)]
+            ]
+            while searches and spent < GIVEN.budget:
+                (plain, search), earlier = searches.pop(0), tracer.logs()
+                if call := next(search, None):
+                    searches.append((plain, search))
+                    spent += call.trial.seen.seconds
+                    if not call.counts:
+                        tracer.forget(but=earlier)
+                    elif call.trial.was_forced:
+                        forced += 1
+                        if is_worse(call.seen, [plain.seen]):
+                            problems |= {f"{call.label}: {why}" for why in complaints(call.seen)}
+            print(
+                f"{drawn.change.name}: {forced} failures forced", *problems, sep="\n  ", flush=True
+            )
+            return tracer.coverage(boots=False), forced, problems
+
+    return UNION.kept(make, "failures", drawn.change.name, [own.script for own in drawn.runs])
 
 
-def search(trees, exercises, runs, compiled, budget):
-    """The exercises that `gate` would run. It ends early, with one that has not run yet."""
-    modules = sorted(changed_modules(BUILT.kernel, dict.fromkeys(trees.changed.files, ())))
-    loads = [make_exercise(read_catalogue(), f"{MODULE}:{name}") for name in modules]
-    spent, coverage, chosen = 0, Coverage(), []
-    for exercise in [*exercises[:1], *loads, *exercises[1:]]:
-        is_done = coverage.entered and not any(
-            map(compiled.narrowed_by(coverage).leaves_part_of, trees.changed_code)
-        )
-        if is_done or spent >= budget * (SHARE_FOR_WAYS_IN if is_entered(trees, coverage) else 1):
-            break
-        chosen.append(exercise)
-        if exercise not in runs:
-            break
-        spent, coverage = spent + runs[exercise].seconds, coverage.merged(runs[exercise].coverage)
-    return chosen
+def choose_bugs(boot):
+    """Each is a change's number, a file, a statement and a kind."""
+    for number, drawn in enumerate(DRAWN):
+        dice = random.Random(f"{GIVEN.seed} {drawn.change.name}")
+        marks = UNION.compiled.narrowed_by(boot).executed
+        choices = places(drawn.change, {(path, line) for path in marks for line in marks[path]})
+        for path, statement in dice.sample(choices, min(GIVEN.bugs, len(choices))):
+            yield number, path, statement, dice.choice(sorted(BUGS))
 
 
-def counted(trees, coverage):
-    scope = Scope(trees.changed, trees.changed_code, (), ["x86"], has_fixed_check=False)
-    summary = judge_evidence(scope, coverage, Policy())[1]
-    return is_entered(trees, coverage), summary.executed, summary.changed
+def with_bugs(bugs):
+    store, source = UNION.built.trees.store, UNION.built.source
+    by_file = {}
+    for switch, (_, path, statement, kind) in enumerate(bugs, 1):
+        by_file.setdefault(path, []).append((statement, _SWITCH.format(switch, BUGS[kind])))
+    files = {path: planted(store.read(source, path).decode(), by_file[path]) for path in by_file}
+    path = "kernel/params.c"
+    files[path] = files.get(path, store.read(source, path).decode()) + _PARAMETER
+    return UNION.with_files(files, GIVEN)
 
 
-def report(title, rows):
-    entered, executed, changed = map(sum, zip(*rows, strict=True))
-    print(f"{title}: entered {share(entered, len(rows))}; ran {share(executed, changed)}")
+def try_bug(job):
+    """None if its statement did not run. Else whether two runs of an exercise fail by it."""
+    switch, (number, path, statement, kind) = job
+    drawn, line = DRAWN[number], statement.lines.start
+    at_boot = UNION.boot().executed[path][line]
+    runs = {own: done for own, done in drawn.runs.items() if done.trial.seen.seconds}
+    ways = [own for own in runs if at_boot or runs[own].coverage.executed.get(path, {}).get(line)]
+    if not (ways or at_boot):
+        return None
+
+    def fails(target, exercise):
+        seen, sound = try_exercise(target, exercise).seen, runs[exercise].trial.seen
+        return is_worse(seen, [sound]) or bool(new_reports(sound.boot_reports, seen.boot_reports))
+
+    def make():
+        target = FAULTY.target(drawn.late, cmdline=f"planted_bug={switch}")
+        targets = ((target_for(exercise, target), exercise) for exercise in ways)
+        caught = any(fails(*own) and fails(*own) for own in targets)
+        print(f"{kind} at {path}:{line}: {'caught' if caught else 'missed'}", flush=True)
+        return caught
+
+    return FAULTY.kept(make, "bug", switch, [own.script for own in ways])
+
+
+def report(title, coverages):
+    rows = [drawn.judged(coverage) for drawn, coverage in zip(DRAWN, coverages, strict=True)]
+    entered, executed, changed, enough = map(sum, zip(*rows, strict=True))
+    print(
+        f"{title}: entered {share(entered, len(rows))}; ran {share(executed, changed)}; "
+        f"enough for a pass in {share(enough, len(rows))}"
+    )
+    return rows
+
+
+def report_bugs(bugs, caught, rows):
+    ran = [own for own in caught if own is not None]
+    print(f"bugs in statements that ran, caught: {share(sum(ran), len(ran))}")
+    passing = Counter(
+        "missed" if own is False else "not run"
+        for bug, own in zip(bugs, caught, strict=True)
+        if not own and rows[bug[0]][-1]
+    )
+    print(f"bugs that would pass: {share(passing.total(), len(bugs))}: {dict(passing)}")
 
 
 def main():
-    global BUILT, LOGS  # the workers are forked
-    given = arguments()
-    given.out /= f"seed-{given.seed}"
-    (LOGS := given.out / "runs").mkdir(parents=True, exist_ok=True)
+    global GIVEN, UNION, DRAWN, FAULTY
+    GIVEN = arguments()
+    GIVEN.out /= f"seed-{GIVEN.seed}"
+    stages = STAGES[: STAGES.index(GIVEN.until) + 1]
     set_confining(False)  # both trees are releases of Linux
-    changes = list(islice(between_releases(*given.range.split(".."), given.seed), given.count))
+    changes = list(islice(between_releases(*GIVEN.range.split(".."), GIVEN.seed), GIVEN.count))
     with showing_progress():
-        BUILT, compiled, each = build(changes, given)
-    if given.only_build:
+        UNION, chosen = build_union(changes, GIVEN)
+    if "exercises" not in stages:
         return
-    runs = {None: run(None)}
-    with ProcessPoolExecutor(given.jobs) as pool:
-        while True:
-            chosen = [search(*own, runs, compiled, given.budget) for own in each]
-            if not (new := list({one: 0 for own in chosen for one in own if one not in runs})):
-                break
-            runs |= zip(new, pool.map(run, new), strict=True)
-
-    booted, exercised = [], []
-    for change, (trees, _), own in zip(changes, each, chosen, strict=True):
-        coverage = reduce(Coverage.merged, (runs[one].coverage for one in [None, *own]))
-        booted.append(counted(trees, compiled.narrowed_by(runs[None].coverage)))
-        exercised.append(counted(trees, compiled.narrowed_by(coverage)))
-        print(change.name, *exercised[-1], *(one.name for one in own))
-    report("a boot alone", booted)
-    report("with exercises", exercised)
-    for exercise, done in runs.items():
-        if done.status is not Status.PASSED:
-            print(f"{exercise.name}: {done.status}: {done.message}")
+    DRAWN = [
+        Drawn(change, trees, exercises, UNION.watch(trees))
+        for change, (trees, exercises) in zip(changes, chosen, strict=True)
+    ]
+    boot = UNION.boot()
+    find_ways_in()
+    report("a boot alone", [boot] * len(DRAWN))
+    rows = report("with exercises", exercised := [boot.merged(own.coverage) for own in DRAWN])
+    for drawn, row in zip(DRAWN, rows, strict=True):
+        print(drawn.change.name, *row, *(exercise.name for exercise in drawn.runs))
+        for exercise, done in drawn.runs.items():
+            if (seen := done.trial.seen).status is not Status.PASSED:
+                print(f"  {exercise.name}: {seen.status}: {seen.message}")
+    if "bugs" in stages:
+        with showing_progress():
+            FAULTY = with_bugs(bugs := list(choose_bugs(boot)))
+        report_bugs(bugs, each(try_bug, enumerate(bugs, 1)), rows)
+    if "failures" in stages:
+        more, forced, problems = zip(*each(force_failures, range(len(DRAWN))), strict=True)
+        report("with forced failures", list(map(Coverage.merged, exercised, more)))
+        print(f"{sum(forced)} calls failed", *sorted(set().union(*problems)), sep="\n  ")
 
 
 if __name__ == "__main__":

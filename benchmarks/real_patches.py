@@ -81,16 +81,10 @@ def judge(given, change, directory):
 
 def plant(given, change, directory, ran):
     dice = random.Random(f"{given.seed} {change.name}")
-    choices = [
-        (path, statement)
-        for path, text in change.new.items()
-        if path.endswith(".c")
-        for statement in places(text, {line for own, line in ran if own == path})
-    ]
-    if not choices:
+    if not (choices := places(change, ran)):
         return None
     (path, statement), kind = dice.choice(choices), dice.choice(sorted(BUGS))
-    faulty = {**change.new, path: planted(change.new[path], statement, kind)}
+    faulty = {**change.new, path: planted(change.new[path], [(statement, BUGS[kind])])}
     # So that neither the first nor the last patch is always the right answer.
     remarked = {**faulty, path: f"{faulty[path]}\n/* The end */\n"}
     guilty, versions = dice.choice([(1, (faulty, remarked)), (2, (change.new, faulty))])
