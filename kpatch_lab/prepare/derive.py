@@ -1,5 +1,6 @@
 """The options that make a series' own code compile."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 
 from kpatch_lab.build.builder import Builder
@@ -15,6 +16,9 @@ from kpatch_lab.prepare.kernels import BaseDoesNotWork, Kernels
 from kpatch_lab.source.c.changed_code import is_kernel_code
 from kpatch_lab.source.changes import Blame
 from kpatch_lab.source.store import Source
+
+# Built in, such a test would run in every boot, and some take longer than a boot may.
+_RUNS_WHEN_LOADED = re.compile(r"^TEST_|_(TORTURE|SCALE)_TEST$")
 
 
 def derived_kernels(plain: Kernels, undefined: Collection[str] = ()) -> Kernels:
@@ -64,7 +68,8 @@ def _problem(needs: Needs, paths: list[str], lines: Blame, more: Sequence[Condit
     code.sort(key=lambda goal: goal.holds(needs.config))
     files = [needs.of_file(path) for path in paths]
     goals = [*files, *code, *more]
-    return Problem(needs.files, needs.arch, needs.config, goals, code, files)
+    tests = {name for file in files for name in file.options() if _RUNS_WHEN_LOADED.search(name)}
+    return Problem(needs.files, needs.arch, needs.config, goals, code, files, tests)
 
 
 def options_to_compile(

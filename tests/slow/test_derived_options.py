@@ -45,3 +45,11 @@ def test_code_that_the_compiler_would_drop_gets_its_option(tmp_path, path, old, 
     both = derived_kernels(plain)
 
     assert (plain.base_config.get(option, "n"), both.base_config.get(option)) == ("n", "y")
+
+
+def test_a_test_that_would_run_in_every_boot_becomes_a_module(tmp_path):
+    edit = ("lib/test_xarray.c", "static unsigned int tests_run;", "static unsigned tests_run;")
+    series = read_series([str(series_of_edits(tmp_path, [edit]))])
+    both = derived_kernels(plain_kernels(series, "CONFIG_MODULES=y"))
+
+    assert both.base_config["TEST_XARRAY"] == "m"

@@ -12,7 +12,7 @@ from kpatch_lab.build.config.request import format_options
 from kpatch_lab.source.store import Source
 
 _PLAIN_OPTION = re.compile(r"\w+=[ymn]", re.A)
-_RULES = "5"  # raised whenever the same question gets another answer
+_RULES = "6"  # raised whenever the same question gets another answer
 
 
 def remembered(
