@@ -60,6 +60,15 @@ class Drawn:
     def coverage(self):
         return reduce(Coverage.merged, (run.coverage for run in self.runs.values()), Coverage())
 
+    @property
+    def compiled(self):
+        def own(marks):
+            return {path: marks[path] for path in self.change.new if path in marks}
+
+        return Coverage(
+            UNION.compiled.files, own(UNION.compiled.added), own(UNION.compiled.removed)
+        )
+
     def entered(self, coverage):
         code = self.trees.changed_code
         return [unit for unit in code if coverage.entered.get(unit.path, {}).get(unit.lines.start)]
@@ -67,7 +76,7 @@ class Drawn:
     def judged(self, coverage):
         """Whether it was entered, its lines that ran and all of them, and whether it could pass."""
         scope = Scope(self.trees.changed, self.trees.changed_code, (), ["x86"], False)
-        findings, lines = judge_evidence(scope, UNION.compiled.narrowed_by(coverage), Policy())
+        findings, lines = judge_evidence(scope, self.compiled.narrowed_by(coverage), Policy())
         is_enough = all(finding.severity is not Severity.INCONCLUSIVE for finding in findings)
         return bool(self.entered(coverage)), lines.executed, lines.changed, is_enough
 
@@ -103,6 +112,11 @@ def next_exercise(drawn):
         return None
     ordered = [*drawn.candidates[:1], *loads, *drawn.candidates[1:]]
     return next((exercise for exercise in ordered if exercise not in drawn.runs), None)
+
+
+def boot_alone(_):
+    """In a worker, since those forked later would all share this process's drgn."""
+    return UNION.boot()
 
 
 def run(job):
@@ -186,13 +200,16 @@ def try_bug(job):
 
     def fails(target, exercise):
         seen, sound = try_exercise(target, exercise).seen, runs[exercise].trial.seen
+        print(f"  bug {switch}, {exercise.name}: {seen.status}: {seen.message[:200]}", flush=True)
         return is_worse(seen, [sound]) or bool(new_reports(sound.boot_reports, seen.boot_reports))
 
     def make():
         target = FAULTY.target(drawn.late, cmdline=f"planted_bug={switch}")
         targets = ((target_for(exercise, target), exercise) for exercise in ways)
         caught = any(fails(*own) and fails(*own) for own in targets)
-        print(f"{kind} at {path}:{line}: {'caught' if caught else 'missed'}", flush=True)
+        print(
+            f"bug {switch}, {kind} at {path}:{line}: {'caught' if caught else 'missed'}", flush=True
+        )
         return caught
 
     return FAULTY.kept(make, "bug", switch, [own.script for own in ways])
@@ -230,11 +247,11 @@ def main():
         UNION, chosen = build_union(changes, GIVEN)
     if "exercises" not in stages:
         return
+    (boot,) = each(boot_alone, [None])
     DRAWN = [
         Drawn(change, trees, exercises, UNION.watch(trees))
         for change, (trees, exercises) in zip(changes, chosen, strict=True)
     ]
-    boot = UNION.boot()
     find_ways_in()
     report("a boot alone", [boot] * len(DRAWN))
     rows = report("with exercises", exercised := [boot.merged(own.coverage) for own in DRAWN])
