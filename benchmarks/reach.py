@@ -22,7 +22,7 @@ from kpatch_lab.core.confined import set_confining
 from kpatch_lab.core.policy import Policy
 from kpatch_lab.crash.reports import new_reports
 from kpatch_lab.exercise.catalogue import make_exercise, read_catalogue
-from kpatch_lab.exercise.choice import MODULE
+from kpatch_lab.exercise.choice import IDLE, MODULE
 from kpatch_lab.exercise.error_paths import force_each_call
 from kpatch_lab.exercise.trial import target_for, try_exercise
 from kpatch_lab.postmortem.late_reports import LateWatch
@@ -111,6 +111,7 @@ def next_exercise(drawn):
     if drawn.spent >= GIVEN.budget * (SHARE_FOR_WAYS_IN if drawn.entered(coverage) else 1):
         return None
     ordered = [*drawn.candidates[:1], *loads, *drawn.candidates[1:]]
+    ordered += [make_exercise(read_catalogue(), IDLE)] * (not drawn.spent)
     return next((exercise for exercise in ordered if exercise not in drawn.runs), None)
 
 

@@ -12,7 +12,7 @@ from kpatch_lab.source.c.files import files_matching, read_texts
 from kpatch_lab.source.changes import ChangedLines
 from kpatch_lab.source.store import GitStore, Source
 
-FILES, KUNIT, MODULE = "files", "kunit", "module"
+FILES, IDLE, KUNIT, MODULE = "files", "idle", "kunit", "module"
 # Any other score is the number of a path's characters that a glob spells out.
 _NAMED_IN_THE_FILE, _LAST_RESORT = 1000, -1.0
 _MOST_CALLERS, _MOST_FUNCTIONS = 200, 50

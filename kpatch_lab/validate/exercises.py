@@ -8,9 +8,10 @@ from itertools import islice
 from kpatch_lab.core import events
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.exercise.catalogue import Exercise, listed_names, make_exercise, read_catalogue
-from kpatch_lab.exercise.choice import MODULE
+from kpatch_lab.exercise.choice import IDLE, MODULE
 from kpatch_lab.exercise.entered import EnteredFunctions, names_on
 from kpatch_lab.exercise.error_paths import ForcedCall, can_force, force_each_call, forced_call
+from kpatch_lab.exercise.leaks import finds_leaks
 from kpatch_lab.exercise.trial import ExerciseRun, ForcedFailure, target_for, try_exercise
 from kpatch_lab.observe.coverage import CoverageTracer
 from kpatch_lab.observe.runner import KernelRunner
@@ -77,6 +78,9 @@ class Exerciser:
         with terminal.stage("check", f"exercise {self._patched.title}", on_failure) as stage:
             waiting = candidates if self._is_asked else self._in_order(candidates)
             found = list(self._find_ways_in(waiting, stage))
+            if not (self._spent or self._job.has_checks) and finds_leaks(self._patched.kernel):
+                # Code that runs only in the boot can leak too.
+                found += filter(None, [self._try(make_exercise(read_catalogue(), IDLE))])
             found += self._force_error_paths()
         return found
 

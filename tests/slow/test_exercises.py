@@ -88,6 +88,15 @@ module_exit(pond_exit);
 MODULE_DESCRIPTION("A pond");
 MODULE_LICENSE("GPL");
 """
+LEAKING_BOOT = """
+#include <linux/slab.h>
+
+static int __init spring_init(void)
+{
+	return kstrdup("water", GFP_KERNEL) ? 0 : -ENOMEM;
+}
+early_initcall(spring_init);
+"""
 TBF, DEQUEUE = "net/sched/sch_tbf.c", "\t\t\tq->t_c = now;\n"
 
 
@@ -205,3 +214,9 @@ def test_a_kunit_test_of_the_tree_finds_a_wrong_result(tmp_path):
     (check,) = (own for own in result["checks"] if own["id"].startswith("exercise::kunit:"))
     assert (status, check["outcome"]) == (1, "regressed")
     assert "not ok int_pow_test" in check["patched"]["detail"]
+
+
+def test_a_leak_in_the_boot_is_found_where_no_exercise_fits(tmp_path):
+    status, result = judged(tmp_path, "run", appended("init/version.c", LEAKING_BOOT))
+
+    assert (status, failures(result)) == (1, {"idle": ["memory leak in spring_init"]})
