@@ -5,15 +5,20 @@ Nobody wrote it for this series, so all that counts against the series is what t
 
 from collections.abc import Sequence
 
+from kpatch_lab.crash.formats import HARD_LOCKUP, RCU_STALL, SOFT_LOCKUP
+from kpatch_lab.crash.model import ENDLESS_LOOP
 from kpatch_lab.crash.reports import new_reports
 from kpatch_lab.verdict.compare import compare
 from kpatch_lab.verdict.observation import Check, Failure, Observation, Status
 from kpatch_lab.verdict.result import CheckResult, Outcome
 
+# These name the function that a timer happened to interrupt, which differs from run to run.
+_BUSY, _BUSY_KINDS = "a busy CPU", (SOFT_LOCKUP, HARD_LOCKUP, RCU_STALL, ENDLESS_LOOP)
+
 
 def complaints(run: Observation) -> set[str]:
     """The kernel's, or else how the exercise itself failed."""
-    titles = {report.title for report in run.reports} | {crash.title for crash in run.crashes}
+    titles = {_BUSY if own.kind in _BUSY_KINDS else own.title for own in run.reports + run.crashes}
     titles |= run.failed_parts
     return titles | ({run.failure} if run.failure and run.failure is not Failure.WARNING else set())
 
@@ -24,7 +29,8 @@ def is_worse(run: Observation, base: Sequence[Observation]) -> bool:
     old = {complaint for own in base for complaint in complaints(own)}
     if all(own.status is Status.SKIPPED or own.body_skipped for own in base):
         old |= {Failure.CHECK, Failure.HANG}  # nothing shows that it could end well
-    more_places = new_reports((report for own in base for report in own.reports), run.reports)
+    placed = (report for report in run.reports if report.kind not in _BUSY_KINDS)
+    more_places = new_reports((report for own in base for report in own.reports), placed)
     return bool(complaints(run) - old or more_places)
 
 

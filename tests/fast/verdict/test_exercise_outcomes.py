@@ -63,3 +63,22 @@ def test_a_part_that_fails_on_the_base_hides_no_other(parts, outcome):
         return [Observation(id="x", status="failed", failure="check", failed_parts=set(names))] * 2
 
     assert compare_exercise("exercise::x", "x86_64", runs("ab"), runs(parts)).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("base", "patched", "outcome"),
+    [
+        ("soft lockup", "soft lockup", "inherited"),
+        ("soft lockup", "RCU stall", "inherited"),
+        ("soft lockup", "hung task", "regressed"),
+        ("hung task", "hung task", "regressed"),
+        ("WARNING", "soft lockup", "regressed"),
+    ],
+)
+def test_a_busy_cpu_is_the_same_wherever_the_timer_finds_it(base, patched, outcome):
+    def runs(kind, function):
+        reports = (KernelReport(kind=kind, function=function),)
+        return [Observation(id="x", status="failed", failure="warning", reports=reports)] * 2
+
+    result = compare_exercise("exercise::x", "x86_64", runs(base, "f"), runs(patched, "g"))
+    assert result.outcome == outcome
