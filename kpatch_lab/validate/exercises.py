@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 
 from kpatch_lab.core import events
-from kpatch_lab.core.errors import LabError
+from kpatch_lab.core.errors import InputError, LabError
 from kpatch_lab.exercise.catalogue import Exercise, listed_names, make_exercise, read_catalogue
 from kpatch_lab.exercise.choice import IDLE, MODULE
 from kpatch_lab.exercise.entered import EnteredFunctions, names_on
@@ -115,7 +115,13 @@ class Exerciser:
 
     def _try(self, exercise: Exercise) -> Exercised | None:
         earlier = self._tracer.logs()
-        trial = self._spend(self._target(self._patched, exercise), exercise)
+        try:
+            trial = self._spend(self._target(self._patched, exercise), exercise)
+        except InputError as error:  # such as a package that this host's sources lack
+            if self._is_asked:
+                raise
+            self._pass_over(exercise, str(error))
+            return None
         if trial.seen.status is Status.ERROR:
             self._pass_over(exercise, trial.seen.message)
             return None
@@ -247,7 +253,8 @@ class Exerciser:
     def _pass_over(self, exercise: Exercise, why: str) -> None:
         if self._is_asked:
             raise LabError(f"The exercise {exercise.name} cannot run: {why}")
-        events.note(f"The exercise {exercise.name} was left out: {why.rstrip('.')}.")
+        end = "" if why.endswith((".", "?")) else "."
+        events.note(f"The exercise {exercise.name} was left out: {why}{end}")
 
     def _is_any_left(self) -> bool:
         """A change of data alone has no lines to go by."""

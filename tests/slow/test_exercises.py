@@ -220,3 +220,14 @@ def test_a_leak_in_the_boot_is_found_where_no_exercise_fits(tmp_path):
     status, result = judged(tmp_path, "run", appended("init/version.c", LEAKING_BOOT))
 
     assert (status, failures(result)) == (1, {"idle": ["memory leak in spring_init"]})
+
+
+def test_an_exercise_whose_package_is_unknown_is_left_out(tmp_path, monkeypatch):
+    (own := tmp_path / "own").mkdir()
+    text = 'paths = "init/version.c"\nguest.packages = "no-such-pond"\ncommand = "true"\n'
+    (own / "dry.toml").write_text(text)
+    monkeypatch.setenv("KPATCH_LAB_EXERCISES", str(own))
+    status, result = judged(tmp_path, "run", appended("init/version.c", LEAKING_BOOT))
+
+    assert status == 1
+    assert any("dry was left out" in note and "no-such-pond" in note for note in result["notes"])
