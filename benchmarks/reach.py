@@ -31,11 +31,10 @@ from kpatch_lab.validate.exercises import SHARE_FOR_WAYS_IN
 from kpatch_lab.verdict.evidence import Scope, judge_evidence
 from kpatch_lab.verdict.exercises import complaints, is_worse
 from kpatch_lab.verdict.lines import Coverage
-from kpatch_lab.verdict.observation import Failure, Status
+from kpatch_lab.verdict.observation import Status
 from kpatch_lab.verdict.result import Severity
 
 STAGES = ("build", "exercises", "bugs", "failures")
-_CAME_TO_ITS_END = (None, Failure.CHECK, Failure.WARNING)
 _SWITCH = "({{ extern int planted_bug; if (planted_bug == {}) {}; }})"
 _PARAMETER = """
 int planted_bug;
@@ -136,7 +135,7 @@ def force_failures(number):
     """What ran, how many calls failed, and what the kernel then complained of."""
     drawn = DRAWN[number]
     ways = sorted(drawn.runs.items(), key=lambda way: -way[1].trial.seen.seconds)
-    ways = [way for way in ways if way[1].trial.seen.failure in _CAME_TO_ITS_END]
+    ways = [way for way in ways if way[1].trial.came_to_its_end]
     by_function = {unit: way for way in ways for unit in drawn.entered(way[1].coverage)}
     left = UNION.compiled.narrowed_by(drawn.coverage).leaves_part_of
 

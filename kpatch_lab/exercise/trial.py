@@ -45,6 +45,10 @@ class ExerciseRun:
     was_forced: bool = False
     forced_at: tuple[Call, ...] = ()  # the kernel keeps quiet about some
 
+    @property
+    def came_to_its_end(self) -> bool:
+        return self.seen.failure in (None, Failure.CHECK, Failure.WARNING)
+
 
 def guest_for(exercise: Exercise, user: GuestSettings) -> GuestSettings:
     """The user's machine, without their user space and their disks."""

@@ -145,8 +145,7 @@ class Exerciser:
             return None
         if complaints(base[0]) != complaints(trial.seen):
             base, patched = [*base, repeat(self._base)], [*patched, repeat(self._patched)]
-        came_to_its_end = trial.seen.failure in (None, Failure.CHECK, Failure.WARNING)
-        if came_to_its_end:
+        if trial.came_to_its_end:
             self._ways.append(_WayIn(exercise, trial, entered))
         result = compare_exercise(exercise.id, self._job.arch, base, patched)
         return Exercised(exercise, result, base, patched, repeat)
