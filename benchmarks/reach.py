@@ -164,7 +164,7 @@ def force_failures(number):
             )
             return tracer.coverage(boots=False), forced, problems
 
-    return UNION.kept(make, "failures", drawn.change.name, [own.script for own in drawn.runs])
+    return UNION.kept(make, "failures", drawn.change.name, [own.key for own in drawn.runs])
 
 
 def choose_bugs(boot):
@@ -212,7 +212,7 @@ def try_bug(job):
         )
         return caught
 
-    return FAULTY.kept(make, "bug", switch, [own.script for own in ways])
+    return FAULTY.kept(make, "bug", switch, [own.key for own in ways])
 
 
 def report(title, coverages):

@@ -96,7 +96,7 @@ class UnionKernel:
                 is_judged = seen.status is not Status.ERROR
                 return Run(tracer.coverage(boots=False) if is_judged else Coverage(), trial)
 
-        return self.kept(make, exercise.name, exercise.script, modules)
+        return self.kept(make, exercise.name, exercise.key, modules)
 
 
 def prepare(change, directory, given):

@@ -11,6 +11,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, field_validator
 
 from kpatch_lab.build.config.request import Config, parse_options
+from kpatch_lab.core.cache import digest, file_sha256
 from kpatch_lab.core.data import VMIMAGES, Model, read_text, read_toml
 from kpatch_lab.core.errors import InputError, suggestion
 from kpatch_lab.core.settings import GuestSettings, as_list
@@ -25,6 +26,8 @@ _Texts = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 
 class Variant(Model):
     paths: _Texts = ()  # globs for the code that it is likely to run
+    maybe: _Texts = ()  # those for code that other exercises fit better
+    programs: _Texts = ()  # C files
     needs: _Texts = ()  # options without which it is not tried
     config: _Texts = ()  # options that take it further
     guest: GuestSettings = GuestSettings()
@@ -70,11 +73,23 @@ class Exercise:
     guest: GuestSettings
     needs: tuple[str, ...]
     config: Config = field(compare=False)  # with the needs
+    programs: tuple[Path, ...] = ()
     chosen_for: frozenset[str] = field(default=frozenset(), compare=False)  # changed files
 
     @property
     def id(self) -> str:
         return PREFIX + self.name
+
+    @property
+    def sources(self) -> list[Path]:
+        """Its programs, and the headers beside them."""
+        headers = {header for own in self.programs for header in own.parent.glob("*.h")}
+        return [*self.programs, *sorted(headers)]
+
+    @property
+    def key(self) -> str:
+        """Of all that decides what it does."""
+        return digest(self.script, self.guest.model_dump_json(), *map(file_sha256, self.sources))
 
 
 def exercise_files() -> list[Path]:
@@ -85,11 +100,12 @@ def exercise_files() -> list[Path]:
             raise InputError(f"{OWN_DIRECTORY} names {own}, which is no directory.")
         directories.append(Path(own))
     files = (path for directory in directories for path in sorted(directory.iterdir()))
-    return [path for path in files if path.suffix.lower() == ".toml" and path.name[0] != "."]
+    return [path for path in files if path.name[0] != "." and path.is_file()]
 
 
 def read_catalogue() -> dict[str, Family]:
-    return {path.stem.lower(): read_toml(path, Family) for path in exercise_files()}
+    files = (path for path in exercise_files() if path.suffix.lower() == ".toml")
+    return {path.stem.lower(): read_toml(path, Family) for path in files}
 
 
 def listed_names(catalogue: Mapping[str, Family]) -> list[str]:
@@ -127,4 +143,13 @@ def make_exercise(
         guest=family.guest.overridden_by(own.guest),
         needs=tuple(option.partition("=")[0] for option in needs),
         config=parse_options(config, name),
+        programs=tuple(_program(file, name) for file in (*family.programs, *own.programs)),
     )
+
+
+def _program(file: str, exercise: str) -> Path:
+    sources = {path.name: path for path in exercise_files() if path.suffix == ".c"}
+    if file not in sources:
+        hint = suggestion(file, sources)
+        raise InputError(f"The exercise {exercise} names {file!r}, which is not beside it.{hint}")
+    return sources[file]

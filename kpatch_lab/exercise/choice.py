@@ -15,6 +15,7 @@ from kpatch_lab.source.store import GitStore, Source
 FILES, IDLE, KUNIT, MODULE = "files", "idle", "kunit", "module"
 # Any other score is the number of a path's characters that a glob spells out.
 _NAMED_IN_THE_FILE, _LAST_RESORT = 1000, -1.0
+_MAYBE = 0.01  # of such a score
 _MOST_CALLERS, _MOST_FUNCTIONS = 200, 50
 
 
@@ -66,6 +67,8 @@ def _scores(catalogue: Mapping[str, Family], path: str, text: str) -> Iterator[t
         for full_name, variant in (variants or {name: family}).items():
             if (score := _fit(variant.paths, path)) is not None:
                 yield full_name, score
+            elif (score := _fit(variant.maybe, path)) is not None:
+                yield full_name, score * _MAYBE
         if family.each and _fit(family.each.paths, path) is not None:
             for found in family.each.pattern.finditer(text):
                 yield f"{name}:{found[found.lastindex or 0]}", _NAMED_IN_THE_FILE

@@ -76,7 +76,7 @@ class EnteredFunctions:
         return list(dict.fromkeys([*first, *likely]))
 
     def _file(self, exercise: Exercise) -> Path:
-        return self._directory / digest(exercise.script, exercise.guest.model_dump_json())
+        return self._directory / exercise.key
 
 
 def names_on(

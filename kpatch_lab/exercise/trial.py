@@ -4,7 +4,9 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from kpatch_lab.build.userspace.programs import compile_program
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.core.settings import SAME_ADDRESSES, GuestSettings
 from kpatch_lab.crash.console import kernel_lines
@@ -14,6 +16,7 @@ from kpatch_lab.exercise import leaks
 from kpatch_lab.exercise.catalogue import Exercise
 from kpatch_lab.guest import fault_injection
 from kpatch_lab.guest.guest import Guest
+from kpatch_lab.guest.launcher import Launcher
 from kpatch_lab.guest.snapshot import BootFailed
 from kpatch_lab.guest.trace import VMLINUX, Section, Trace
 from kpatch_lab.postmortem.boot_reports import describe_boot_failure
@@ -22,6 +25,7 @@ from kpatch_lab.suites.cases import failed, lab_fault, skipped
 from kpatch_lab.suites.target import SuiteTarget
 from kpatch_lab.verdict.observation import Failure, Observation, Status
 
+PROGRAMS = "/usr/local/bin"
 _SKIP = 4  # as in kselftest
 _FAILED_PART = "not ok "  # starts a line of output, so that a failure on the base hides no other
 _EARLY_SYMBOL = "do_one_initcall"  # near the start of kallsyms, which is slow to read
@@ -78,13 +82,14 @@ def try_exercise(
     A `trace` is of this run alone, and needs no boot of its own.
     """
     try:
+        programs = compiled_programs(target.launcher, exercise)
         with target.failure_policy.booting(exercise.id):
             snapshot = target.snapshot
         if trace:
             snapshot = replace(snapshot, plan=replace(snapshot.plan, trace=trace))
         started = time.monotonic()
         with snapshot.restore(target.settings.timeout) as guest:
-            trial = _run(target, guest, exercise, fault)
+            trial = _run(target, guest, exercise, programs, fault)
     except BootFailed as error:
         why, detail = describe_boot_failure(error)
         return ExerciseRun(failed(exercise.id, why, detail.splitlines(), Failure.BOOT))
@@ -94,15 +99,30 @@ def try_exercise(
     return replace(trial, seen=trial.seen.model_copy(update={"seconds": seconds}))
 
 
+def compiled_programs(launcher: Launcher, exercise: Exercise) -> list[Path]:
+    """With the toolchain's headers, so that both kernels get the same binaries."""
+    return [compile_program(launcher.cache, launcher.toolchain, own) for own in exercise.programs]
+
+
+def copy_in(guest: Guest, exercise: Exercise, programs: Sequence[Path]) -> None:
+    guest.put(exercise.script.encode(), "/tmp/exercise")
+    for program in programs:
+        guest.install(program, f"{PROGRAMS}/{program.name}")
+
+
 def _run(
-    target: SuiteTarget, guest: Guest, exercise: Exercise, fault: ForcedFailure | None
+    target: SuiteTarget,
+    guest: Guest,
+    exercise: Exercise,
+    programs: Sequence[Path],
+    fault: ForcedFailure | None,
 ) -> ExerciseRun:
     sections: dict[Section, int] = {}
     output, parts, was_forced = "", "", False
 
     def execute() -> int:
         nonlocal output, parts
-        guest.put(exercise.script.encode(), "/tmp/exercise")
+        copy_in(guest, exercise, programs)
         if fault:
             fault_injection.arm(guest, fault.addresses, fault.kinds)
         # What it leaves running must not keep its output open.

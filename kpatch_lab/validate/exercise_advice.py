@@ -1,9 +1,11 @@
 """What the exercises leave for the author: the patch at fault, a command, and a check to finish."""
 
 import shlex
+import shutil
 from pathlib import Path
 
 from kpatch_lab.exercise.catalogue import Exercise
+from kpatch_lab.exercise.trial import PROGRAMS
 from kpatch_lab.prepare.kernels import BuiltKernel
 from kpatch_lab.prepare.plan import RunPlan
 from kpatch_lab.validate.blame import Blamer
@@ -25,8 +27,9 @@ SCRIPT = """\\
 
 @pytest.mark.guest({guest})
 def test_exercise(guest):
-    guest.run(["sh", "-c", SCRIPT, "sh", *{modules!r}], check=True)
+{programs}    guest.run(["sh", "-c", SCRIPT, "sh", *{modules!r}], check=True)
 '''
+_INSTALL = '    guest.run(["cp", guest.workload({!r}), {!r}], check=True)\n'
 
 
 def repeating_command(plan: RunPlan, arch: str, exercise: Exercise) -> str:
@@ -57,5 +60,9 @@ def write_check(exercise: Exercise, modules: list[str], directory: Path) -> Path
     guest = ", ".join(f"{name}={value!r}" for name, value in stated.items())
     script = exercise.script.replace("\\", "\\\\").replace('"""', '""\\"').rstrip("\n") + "\n"
     path = directory / "test_exercise.py"
-    path.write_text(_CHECK.format(script=script, guest=guest, modules=modules), encoding="utf-8")
+    for source in exercise.sources:
+        shutil.copyfile(source, directory / source.name)
+    programs = "".join(_INSTALL.format(own.name, PROGRAMS) for own in exercise.programs)
+    text = _CHECK.format(script=script, guest=guest, programs=programs, modules=modules)
+    path.write_text(text, encoding="utf-8")
     return path

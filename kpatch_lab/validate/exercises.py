@@ -59,7 +59,7 @@ class Exerciser:
         self._job, self._runner, self._tracer, self._compiled = job, runner, tracer, compiled
         self._base, self._patched = map(runner.kernels.built, ("base", "patched"))
         self._targets: dict[tuple[str, Exercise], SuiteTarget] = {}
-        self._spent = 0.0
+        self._spent, self._has_scanned = 0.0, False
         self._ways: list[_WayIn] = []
         self._is_asked = bool(job.plan.exercise)
         self._entered = EnteredFunctions(job.trees.store.cache, job.trees.base.tree, job.arch)
@@ -78,7 +78,8 @@ class Exerciser:
         with terminal.stage("check", f"exercise {self._patched.title}", on_failure) as stage:
             waiting = candidates if self._is_asked else self._in_order(candidates)
             found = list(self._find_ways_in(waiting, stage))
-            if not (self._spent or self._job.has_checks) and finds_leaks(self._patched.kernel):
+            is_unscanned = not (self._has_scanned or self._job.has_checks)
+            if is_unscanned and finds_leaks(self._patched.kernel):
                 # Code that runs only in the boot can leak too.
                 found += filter(None, [self._try(make_exercise(read_catalogue(), IDLE))])
             found += self._force_error_paths()
@@ -238,6 +239,8 @@ class Exerciser:
         self._spent += trial.seen.seconds
         if trial.seen.status is Status.ERROR:
             self._tracer.forget(but=earlier)
+        else:
+            self._has_scanned |= trial.came_to_its_end
         return trial
 
     def _target(self, built: BuiltKernel, exercise: Exercise) -> SuiteTarget:

@@ -1,6 +1,7 @@
 """What exercises do on the small kernel. Those on the standard one are slow tests."""
 
-from tests.support.lab import built_in, run, write_patch
+from tests.support.inputs import write
+from tests.support.lab import built_in, by_name, run, write_patch
 
 POND = """
 static noinline void pond_drain(void)
@@ -34,6 +35,17 @@ WRITES = """
     def test_write(guest):
         guest.run("echo 7 >/sys/kernel/debug/pond")
 """
+DRAINS = """
+#include <stdio.h>
+#include "depth.h"
+
+int main(void)
+{
+	FILE *pond = fopen("/sys/kernel/debug/pond", "w");
+
+	return fprintf(pond, "%d", DEPTH) < 0 || fclose(pond);
+}
+"""
 SMALL = ("--base", "6.12", "--defconfig", "small", "--budget", 1)
 
 
@@ -46,3 +58,21 @@ def test_notes_say_what_leads_to_the_functions_that_never_ran(tmp_path):
     assert "The nearest function that did is pond_set(), which" in notes["pond_drain"]
     assert notes["pond_drain"].endswith(": if (value == 99)")
     assert "A way in is .llseek = pond_seek, at kernel/ksysfs.c:" in notes["pond_seek"]
+
+
+def test_an_exercise_brings_its_program_and_so_does_the_check_made_of_it(tmp_path, monkeypatch):
+    write(tmp_path / "own/drain.c", DRAINS)
+    write(tmp_path / "own/depth.h", "#define DEPTH 99\n")
+    text = 'programs = "drain.c"\ncommand = "[ ! -e /sys/kernel/debug/pond ] || drain"\n'
+    write(tmp_path / "own/drain.toml", text)
+    monkeypatch.setenv("KPATCH_LAB_EXERCISES", str(tmp_path / "own"))
+    patch = write_patch(tmp_path / "1.patch", "pond", built_in(POND))
+    _, exercised = run(tmp_path, patch, *SMALL, "--exercise", "drain")
+    (written,) = tmp_path.rglob("test_exercise.py")
+    (again := tmp_path / "again").mkdir()
+    _, checked = run(again, patch, *SMALL, "--budget", 0, "--checks", written)
+
+    assert by_name(exercised)["drain"]["outcome"] == "held"
+    assert by_name(checked)["test_exercise"]["outcome"] == "held"
+    assert not any(note.startswith("pond_drain()") for note in exercised["notes"])
+    assert checked["coverage"]["executed"] == exercised["coverage"]["executed"]

@@ -2,9 +2,18 @@
 
 import pytest
 
+from kpatch_lab.build.toolchain import find_toolchain
+from kpatch_lab.build.userspace.programs import compile_program
+from kpatch_lab.core.arch import arch_names, load_arch
+from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.settings import GuestSettings
-from kpatch_lab.exercise.catalogue import listed_names, make_exercise, read_catalogue
-from kpatch_lab.exercise.trial import guest_for
+from kpatch_lab.exercise.catalogue import (
+    exercise_files,
+    listed_names,
+    make_exercise,
+    read_catalogue,
+)
+from kpatch_lab.exercise.trial import compiled_programs, copy_in, guest_for
 from kpatch_lab.prepare.exercises import lacks
 from kpatch_lab.prepare.pipeline import choose_kernel
 from kpatch_lab.prepare.plan import Plan
@@ -28,8 +37,16 @@ def test_it_ends_well(built, name):
     settings = guest_for(exercise, built.host.settings)
     settings = settings.overridden_by(GuestSettings(memory=1024))  # one boot serves more of them
     with built.host.launcher.snapshot(built.kernel, settings).restore(settings.timeout) as guest:
-        guest.put(exercise.script.encode(), "/tmp/exercise")
+        copy_in(guest, exercise, compiled_programs(built.host.launcher, exercise))
         done = guest.run("sh /tmp/exercise >/tmp/log 2>&1 </dev/null")
 
         assert done.returncode == 0, guest.get("/tmp/log").decode(errors="replace")[-1500:]
         assert not guest.settle().taint & ~guest.boot_taint
+
+
+@pytest.mark.parametrize("arch", arch_names())
+def test_the_shipped_programs_compile_without_a_warning(arch):
+    toolchain = find_toolchain(load_arch(arch), False)
+    for source in (path for path in exercise_files() if path.suffix == ".c"):
+        binary = compile_program(Cache.open(), toolchain, source, ["-Werror"])
+        assert binary.read_bytes().startswith(b"\x7fELF")

@@ -1,11 +1,12 @@
 """Which exercises a diff gets, and the files that describe them."""
 
+import re
 import subprocess
 
 import pytest
 
 from kpatch_lab.core.errors import InputError
-from kpatch_lab.exercise.catalogue import make_exercise, read_catalogue
+from kpatch_lab.exercise.catalogue import listed_names, make_exercise, read_catalogue
 from kpatch_lab.prepare.exercises import choose_exercises
 from kpatch_lab.prepare.plan import RunPlan
 from tests.support.inputs import write
@@ -35,6 +36,9 @@ def chosen(repo, files, before=None, **given):
         ("fs/nfsd/nfs3proc.c", "", "nfs:v3"),
         ("net/ipv6/netfilter/nft_x.c", "", "netfilter"),
         ("net/sched/act_nat.c", "", "tc:nat"),
+        ("net/tls/tls_sw.c", "", "sockets:tls"),
+        ("fs/btrfs/tree-log.c", "", "recovery:btrfs"),
+        ("fs/qnx6/inode.c", 'struct file_system_type t = {\n.name = "qnx6",\n};', "mount:qnx6"),
         ("kernel/futex/core.c", "", "syscalls:scheduler"),
         ("kernel/pond.c", 'void f(void)\n{\n\tproc_create("pond", 0, 0, 0);\n}', "files"),
     ],
@@ -46,7 +50,14 @@ def test_the_likeliest_comes_first(repo, path, text, first):
 def test_a_star_stays_in_its_directory(repo):
     found = chosen(repo, {"fs/pond/inode.c": FUNCTION, "fs/reed.c": SHOW})
 
-    assert [(own.name, own.chosen_for) for own in found] == [("syscalls:files", {"fs/reed.c"})]
+    assert found[0].name == "syscalls:files"
+    assert {own.chosen_for for own in found} == {frozenset({"fs/reed.c"})}
+
+
+def test_one_that_only_may_fit_comes_later(repo):
+    found = [own.name for own in chosen(repo, {"fs/btrfs/inode.c": FUNCTION})]
+
+    assert found == ["fs:btrfs", "manage:btrfs", "manage:btrfs-disks"]
 
 
 def test_a_library_is_reached_through_its_callers(repo):
@@ -90,6 +101,17 @@ def test_each_shipped_script_is_valid_shell():
             assert subprocess.run(["sh", "-n"], input=script.encode()).returncode == 0, name
 
 
+@pytest.mark.parametrize("program", ["file_calls", "netlink", "sockets"])
+def test_each_shipped_script_has_the_programs_that_it_calls(program):
+    catalogue = read_catalogue()
+    through = "|file_operations|some_files" * (program == "file_calls")
+    for name in listed_names(catalogue):
+        exercise = make_exercise(catalogue, name)
+        own = re.split(r"\nNAME=.*", exercise.script, maxsplit=1)[1]
+        if re.search(rf"(^|[\s=])({program}{through})( [\"w]|$)", own, re.M):
+            assert f"{program}.c" in [path.name for path in exercise.programs], name
+
+
 def test_the_users_own_file_and_its_values_stay_text(monkeypatch):
     text = 'needs = "config_pond=M"\ncommand = \'echo "$NAME $A"\'\nenv.A = "$(id)"\n'
     write("own/Pond.TOML", (text + "each = { paths = [], pattern = '' }\n").replace("\n", "\r\n"))
@@ -108,6 +130,8 @@ def test_the_users_own_file_and_its_values_stay_text(monkeypatch):
         ("", "netfliter", "Did you mean netfilter"),
         ("", "loop:x", "There is loop"),
         ("guest.share = '/'", "x", "no image, share, network or file of the host"),
+        ("programs = 'socket.c'", "x", "'socket.c', which is not beside it. Did you mean sockets"),
+        ("programs = '../own/x.toml'", "x", "which is not beside it"),
         ("needs = 'A B'", "x", "is no kernel option"),
         ("each = { paths = 'a', pattern = '(' }", "x", "each.pattern"),
         ("env = { 'A;' = 'b' }", "x", "env.A;"),
@@ -136,3 +160,15 @@ def test_a_kunit_test_that_calls_the_function_becomes_a_module(repo):
 
     assert [own.name for own in found if "kunit" in own.name] == ["kunit:lib/pond_test.c"]
     assert found[0].config == {"KUNIT": "y", "POND_KUNIT_TEST": "m"}
+
+
+def test_the_users_program_takes_the_place_of_a_shipped_one(monkeypatch):
+    shipped = make_exercise(read_catalogue(), "perf")
+    source = write("own/perf_calls.c", "int main(void) { return 0; }\n")
+    monkeypatch.setenv("KPATCH_LAB_EXERCISES", "own")
+    own = make_exercise(read_catalogue(), "perf")
+    keys = [shipped.key, own.key]
+    write("own/pond.h", "")
+
+    assert [path.resolve() for path in own.programs] == [source.resolve()]
+    assert len({*keys, own.key}) == 3
