@@ -5,7 +5,7 @@
 #include <linux/bpf.h>
 #include <linux/btf.h>
 
-#define LAST_MAP_TYPE 33
+#define LAST_MAP_TYPE 32 /* under KASAN, an arena would take 512 MiB */
 #define LAST_HELPER 211
 #define BPF(command, ...)                                        \
 	syscall(SYS_bpf, command, ({                             \
@@ -113,7 +113,6 @@ static int create(int type, int types)
 		{ 8, 4, 0 },
 		{ 0, 0, 1 << 16 },
 		{ 4, 4, 0, BPF_F_NO_PREALLOC },
-		{ 0, 0, 4, BPF_F_MMAPABLE },
 	};
 	bool has_maps = type == BPF_MAP_TYPE_ARRAY_OF_MAPS || type == BPF_MAP_TYPE_HASH_OF_MAPS;
 	int fd = -1;
