@@ -18,7 +18,7 @@ from kpatch_lab.core.settings import GuestSettings, as_list
 
 PREFIX = "exercise::"
 OWN_DIRECTORY = "KPATCH_LAB_EXERCISES"
-_SHIPPED = VMIMAGES / "exercises"
+SHIPPED = VMIMAGES / "exercises"
 _REACH_THE_HOST = {"share", "net", "qemu_args", "image"}
 
 _Texts = Annotated[tuple[str, ...], BeforeValidator(as_list)]
@@ -82,9 +82,10 @@ class Exercise:
 
     @property
     def sources(self) -> list[Path]:
-        """Its programs, and the headers beside them."""
-        headers = {header for own in self.programs for header in own.parent.glob("*.h")}
-        return [*self.programs, *sorted(headers)]
+        """Its programs, and the headers that they may include."""
+        places = (place for own in self.programs for place in (SHIPPED, own.parent))
+        headers = {header.name: header for place in places for header in sorted(place.glob("*.h"))}
+        return [*self.programs, *headers.values()]
 
     @property
     def key(self) -> str:
@@ -94,7 +95,7 @@ class Exercise:
 
 def exercise_files() -> list[Path]:
     """The user's come last, and take the place of those of the same name."""
-    directories = [_SHIPPED]
+    directories = [SHIPPED]
     if own := os.environ.get(OWN_DIRECTORY):
         if not Path(own).is_dir():
             raise InputError(f"{OWN_DIRECTORY} names {own}, which is no directory.")
@@ -139,7 +140,7 @@ def make_exercise(
     config = "".join(f"CONFIG_{option}={value.lower() or 'y'}\n" for option, _, value in options)
     return Exercise(
         name=f"{family_name}:{variant_name}".removesuffix(":"),
-        script=read_text(_SHIPPED / "lib.sh") + settings + family.command,
+        script=read_text(SHIPPED / "lib.sh") + settings + family.command,
         guest=family.guest.overridden_by(own.guest),
         needs=tuple(option.partition("=")[0] for option in needs),
         config=parse_options(config, name),

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kpatch_lab.build.userspace.programs import compile_program
-from kpatch_lab.core.errors import LabError
+from kpatch_lab.core.errors import InputError, LabError
 from kpatch_lab.core.settings import SAME_ADDRESSES, GuestSettings
 from kpatch_lab.crash.console import kernel_lines
 from kpatch_lab.crash.reports import KernelReport
 from kpatch_lab.crash.traces import Call, read_traces
 from kpatch_lab.exercise import leaks
-from kpatch_lab.exercise.catalogue import Exercise
+from kpatch_lab.exercise.catalogue import SHIPPED, Exercise
 from kpatch_lab.guest import fault_injection
 from kpatch_lab.guest.guest import Guest
 from kpatch_lab.guest.launcher import Launcher
@@ -26,7 +26,7 @@ from kpatch_lab.suites.target import SuiteTarget
 from kpatch_lab.verdict.observation import Failure, Observation, Status
 
 PROGRAMS = "/usr/local/bin"
-_SKIP = 4  # as in kselftest
+SKIP = 4  # as in kselftest
 _FAILED_PART = "not ok "  # starts a line of output, so that a failure on the base hides no other
 _EARLY_SYMBOL = "do_one_initcall"  # near the start of kallsyms, which is slow to read
 _WHERE = f"""grep -m1 ' {_EARLY_SYMBOL}$' /proc/kallsyms
@@ -81,8 +81,8 @@ def try_exercise(
 
     A `trace` is of this run alone, and needs no boot of its own.
     """
+    programs = compiled_programs(target.launcher, exercise)
     try:
-        programs = compiled_programs(target.launcher, exercise)
         with target.failure_policy.booting(exercise.id):
             snapshot = target.snapshot
         if trace:
@@ -101,7 +101,11 @@ def try_exercise(
 
 def compiled_programs(launcher: Launcher, exercise: Exercise) -> list[Path]:
     """With the toolchain's headers, so that both kernels get the same binaries."""
-    return [compile_program(launcher.cache, launcher.toolchain, own) for own in exercise.programs]
+    cache, toolchain, flags = launcher.cache, launcher.toolchain, ["-iquote", str(SHIPPED)]
+    try:
+        return [compile_program(cache, toolchain, own, flags) for own in exercise.programs]
+    except LabError as error:
+        raise InputError(str(error)) from error
 
 
 def copy_in(guest: Guest, exercise: Exercise, programs: Sequence[Path]) -> None:
@@ -152,10 +156,11 @@ def _run(
             raise LabError("the exercise did not end")
         if fault or not code:
             return [Observation(id=exercise.id, status=Status.PASSED)]
-        if code == _SKIP:
+        if code == SKIP:
             return [skipped(exercise.id, lines[-1] if lines else "it does not apply")]
         earlier = [line for line in parts.splitlines() if line not in lines[-20:]]
-        seen = failed(exercise.id, f"it ends with status {code}", [*earlier, *lines[-20:]])
+        said = f": {lines[-1][:200]}" if lines else ""
+        seen = failed(exercise.id, f"it ends with status {code}{said}", [*earlier, *lines[-20:]])
         return [seen.model_copy(update={"failed_parts": frozenset(parts.splitlines())})]
 
     try:

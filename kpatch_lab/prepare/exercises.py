@@ -56,15 +56,17 @@ def lacks(host: HostSetup, kernel: Kernel, exercise: Exercise) -> str:
     """What keeps it from running, if anything."""
     if (needs := _needs(host, exercise)) is None:
         return "a device or a package that is unavailable here"
-    absent = [option for option in needs if kernel.config.get(option, "n") == "n"]
-    return f"CONFIG_{absent[0]}" if absent else ""
+    absent = (option for option in needs if kernel.config.get(option, "n") == "n")
+    return next((f"CONFIG_{option}{needs[option]}" for option in absent), "")
 
 
-def _needs(host: HostSetup, exercise: Exercise) -> list[str] | None:
+def _needs(host: HostSetup, exercise: Exercise) -> dict[str, str] | None:
+    """Each option, with the reason where that is not plain."""
     if exercise.guest.packages and not shutil.which("apt-get"):
         return None
     try:
         layout = lay_out(host.arch, guest_for(exercise, host.settings))
     except InputError:  # such as a device that this architecture cannot have
         return None
-    return [*exercise.needs, *(need.option for need in layout.needs)]
+    for_guest = {need.option: f" for {need.feature}" for need in layout.needs}
+    return dict.fromkeys(exercise.needs, "") | for_guest

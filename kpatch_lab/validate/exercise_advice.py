@@ -1,11 +1,12 @@
 """What the exercises leave for the author: the patch at fault, a command, and a check to finish."""
 
+import os
 import shlex
 import shutil
 from pathlib import Path
 
-from kpatch_lab.exercise.catalogue import Exercise
-from kpatch_lab.exercise.trial import PROGRAMS
+from kpatch_lab.exercise.catalogue import OWN_DIRECTORY, Exercise
+from kpatch_lab.exercise.trial import PROGRAMS, SKIP
 from kpatch_lab.prepare.kernels import BuiltKernel
 from kpatch_lab.prepare.plan import RunPlan
 from kpatch_lab.validate.blame import Blamer
@@ -27,7 +28,11 @@ SCRIPT = """\\
 
 @pytest.mark.guest({guest})
 def test_exercise(guest):
-{programs}    guest.run(["sh", "-c", SCRIPT, "sh", *{modules!r}], check=True)
+{programs}    guest.put(SCRIPT.encode(), "/tmp/exercise")
+    done = guest.run({command!r})
+    if done.returncode == {skip}:
+        pytest.skip("this kernel lacks what the exercise needs")
+    assert done.returncode == 0, done.stderr[-2000:]
 '''
 _INSTALL = '    guest.run(["cp", guest.workload({!r}), {!r}], check=True)\n'
 
@@ -36,9 +41,11 @@ def repeating_command(plan: RunPlan, arch: str, exercise: Exercise) -> str:
     words = ["kpatch-lab", "run", *plan.names, "--arch", arch]
     for name in (*_VALUES, *_LISTS, *_FLAGS):
         option, value = f"--{name.replace('_', '-')}", getattr(plan, name)
-        for own in value if name in _LISTS else filter(None, [value]):
-            words += [option] if name in _FLAGS else [option, str(own)]
-    return shlex.join([*words, "--exercise", exercise.name])
+        for given in value if name in _LISTS else filter(None, [value]):
+            words += [option] if name in _FLAGS else [option, str(given)]
+    own = os.environ.get(OWN_DIRECTORY)
+    setting = f"{OWN_DIRECTORY}={shlex.quote(own)} " if own else ""
+    return setting + shlex.join([*words, "--exercise", exercise.name])
 
 
 def blame(exercised: Exercised, blamer: Blamer) -> Finding:
@@ -63,6 +70,7 @@ def write_check(exercise: Exercise, modules: list[str], directory: Path) -> Path
     for source in exercise.sources:
         shutil.copyfile(source, directory / source.name)
     programs = "".join(_INSTALL.format(own.name, PROGRAMS) for own in exercise.programs)
-    text = _CHECK.format(script=script, guest=guest, programs=programs, modules=modules)
+    command = ["sh", "/tmp/exercise", *modules]
+    text = _CHECK.format(script=script, guest=guest, programs=programs, command=command, skip=SKIP)
     path.write_text(text, encoding="utf-8")
     return path

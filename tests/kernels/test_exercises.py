@@ -1,7 +1,7 @@
 """What exercises do on the small kernel. Those on the standard one are slow tests."""
 
 from tests.support.inputs import write
-from tests.support.lab import built_in, by_name, run, write_patch
+from tests.support.lab import built_in, by_name, lab, run, write_patch
 
 POND = """
 static noinline void pond_drain(void)
@@ -36,7 +36,7 @@ WRITES = """
         guest.run("echo 7 >/sys/kernel/debug/pond")
 """
 DRAINS = """
-#include <stdio.h>
+#include "lib.h"
 #include "depth.h"
 
 int main(void)
@@ -63,7 +63,7 @@ def test_notes_say_what_leads_to_the_functions_that_never_ran(tmp_path):
 def test_an_exercise_brings_its_program_and_so_does_the_check_made_of_it(tmp_path, monkeypatch):
     write(tmp_path / "own/drain.c", DRAINS)
     write(tmp_path / "own/depth.h", "#define DEPTH 99\n")
-    text = 'programs = "drain.c"\ncommand = "[ ! -e /sys/kernel/debug/pond ] || drain"\n'
+    text = 'programs = "drain.c"\ncommand = "[ -e /sys/kernel/debug/pond ] || skip dry; drain"\n'
     write(tmp_path / "own/drain.toml", text)
     monkeypatch.setenv("KPATCH_LAB_EXERCISES", str(tmp_path / "own"))
     patch = write_patch(tmp_path / "1.patch", "pond", built_in(POND))
@@ -72,7 +72,18 @@ def test_an_exercise_brings_its_program_and_so_does_the_check_made_of_it(tmp_pat
     (again := tmp_path / "again").mkdir()
     _, checked = run(again, patch, *SMALL, "--budget", 0, "--checks", written)
 
-    assert by_name(exercised)["drain"]["outcome"] == "held"
-    assert by_name(checked)["test_exercise"]["outcome"] == "held"
+    assert by_name(checked)["test_exercise"]["outcome"] == by_name(exercised)["drain"]["outcome"]
+    assert by_name(checked)["test_exercise"]["outcome"] != "fixed"
     assert not any(note.startswith("pond_drain()") for note in exercised["notes"])
     assert checked["coverage"]["executed"] == exercised["coverage"]["executed"]
+
+
+def test_a_program_that_does_not_compile_is_refused_with_the_reason(tmp_path, monkeypatch):
+    write(tmp_path / "own/drain.c", DRAINS)
+    write(tmp_path / "own/drain.toml", 'programs = "drain.c"\ncommand = "drain"\n')
+    monkeypatch.setenv("KPATCH_LAB_EXERCISES", str(tmp_path / "own"))
+    patch = write_patch(tmp_path / "1.patch", "pond", built_in(POND))
+    done = lab("run", patch, *SMALL, "--exercise", "drain", "--out", tmp_path / "out")
+
+    assert done.returncode == 2
+    assert "depth.h: No such file" in done.stderr
