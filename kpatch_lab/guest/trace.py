@@ -14,7 +14,7 @@ from kpatch_lab.core.data import Model
 from kpatch_lab.guest.module_loads import Loader, ModuleLoad, read_loads
 
 # With a disassembler, a line for each instruction; without one, a block's address and its bytes.
-_INSTRUCTION = re.compile(rb"^0x([0-9a-f]+): *((?:\s*OBJD-T: [0-9a-f]+)*)", re.M)
+_BLOCK = re.compile(rb"^0x([0-9a-f]+):(?:.*\n0x([0-9a-f]+):)* *((?:\s*OBJD-T: [0-9a-f]+)*)", re.M)
 _GUEST = "guest-"  # the other logs are of the boots that these guests were restored from
 
 Section = tuple[str, str]  # a module and one of its sections
@@ -59,14 +59,15 @@ class Trace(Model):
 def _blocks(log: Path, loads: Sequence[ModuleLoad]) -> Iterator[tuple[Section, range]]:
     waiting = list(reversed(loads))
     placed: dict[range, Section] = {}  # the newest last
-    for found in _INSTRUCTION.finditer(log.read_bytes()):
+    for found in _BLOCK.finditer(log.read_bytes()):
         while waiting and waiting[-1].position <= found.start():
             load = waiting.pop()
             for name, (address, size) in load.sections.items():
                 placed.pop(span := range(address, address + size), None)
                 placed[span] = load.name, name
         start = int(found[1], 16)
-        size = len(b"".join(found[2].replace(b"OBJD-T:", b"").split())) // 2
+        size = len(b"".join(found[3].replace(b"OBJD-T:", b"").split())) // 2
+        size = size or int(found[2] or found[1], 16) + 1 - start
         within = next((span for span in reversed(placed) if start in span), None)
         start -= within.start if within else 0
-        yield placed[within] if within else VMLINUX, range(start, start + max(size, 1))
+        yield placed[within] if within else VMLINUX, range(start, start + size)

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,11 +15,11 @@ from kpatch_lab.checks.reads import ReadJournal
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.core.scratch import scratch_directory
 from kpatch_lab.guest.module_loads import LOADER, Loader
-from kpatch_lab.guest.trace import VMLINUX, Trace
+from kpatch_lab.guest.trace import VMLINUX, Section, Trace
 from kpatch_lab.observe.obstacles import obstacle
 from kpatch_lab.prepare.kernels import BuiltKernel, Kernels
 from kpatch_lab.probe.code_map import LANDMARK, CodeMap, map_code
-from kpatch_lab.probe.lines import byte_order
+from kpatch_lab.probe.lines import Row, byte_order
 from kpatch_lab.source.c.changed_code import ChangedCode, is_kernel_code
 from kpatch_lab.source.c.macro_uses import MacroUse, MacroUses
 from kpatch_lab.source.c.ways_in import CallGraph
@@ -53,6 +54,7 @@ class CoverageTracer:
         }
         self._map = self._map_code()
         self._shift = 0
+        self._of_guests: dict[Path, Coverage] = {}
         self.trace = self._new_trace()
 
     def boot(self, boot: Callable[[Trace | None], T]) -> T:
@@ -81,9 +83,26 @@ class CoverageTracer:
         files = self._executions(True, ())
         return filter(None, (obstacle(unit, self.ways_in.get(unit), files) for unit in self._code))
 
-    def coverage(self, *, boots: bool = True, without: Collection[Path] = ()) -> Coverage:
-        """So far. `added` says which of the added statements the kernel holds any code for."""
-        files, coverage = self._executions(boots, without), Coverage()
+    def coverage(
+        self, *, boots: bool = True, without: Collection[Path] = (), trusts_exits: bool = False
+    ) -> Coverage:
+        """So far. `added` says which of the added statements the kernel holds any code for.
+
+        With `trusts_exits`, a branch that only leaves counts as taken if it may have been.
+        """
+        files = self._executions(boots, without)
+        trusting = self._coverage({path: replace(files[path], trusts_exits=True) for path in files})
+        if trusts_exits or (coverage := self._coverage(files)) == trusting:
+            return trusting
+        # One guest may show a way out as the only way taken, where all of them together do not.
+        for log in self.logs().difference(without):
+            if log not in self._of_guests:
+                self._of_guests[log] = self._coverage(self._executions(False, self.logs() - {log}))
+            coverage = coverage.merged(self._of_guests[log])
+        return coverage
+
+    def _coverage(self, files: dict[str, Execution]) -> Coverage:
+        coverage = Coverage()
         for unit in self._code:
             entered, added, cuts = self._judge(unit, files)
             if entered is not None:
@@ -189,14 +208,21 @@ class CoverageTracer:
         translated = self.trace.translated(boots=boots, without=without) if self.trace else {}
         ran = {section: _membership(blocks) for section, blocks in translated.items()}
         marks: dict[tuple[str, bool], dict[int, bool]] = defaultdict(dict)
+        executed: dict[Section, list[Row]] = defaultdict(list)
         for module, rows in self._map.rows.items():
             for row in rows:
                 address = row.address + (0 if module else self._shift)
                 holds = ran.get((module, row.section))
                 own = marks[row.path, row.starts_statement]
-                own[row.line] = own.get(row.line, False) or bool(holds and holds(address))
+                if did_run := bool(holds and holds(address)):
+                    executed[module, row.section].append(row._replace(address=address))
+                own[row.line] = own.get(row.line, False) or did_run
+        leads: dict[str, dict[int, set[int]]] = defaultdict(dict)
+        for section, rows in executed.items():
+            for first, lines in _leading_rows(rows, translated[section]):
+                leads[first.path].setdefault(first.line, set()).update(lines)
         return {
-            path: Execution(marks[path, True], marks[path, False])
+            path: Execution(marks[path, True], marks[path, False], leads[path])
             for path in self._lines_of_interest()
         }
 
@@ -229,6 +255,16 @@ def _of_use(use: MacroUse, file: Execution) -> bool | None:
     if use.function is None or file.of_lines(use.function.lines) is None:
         return file.of_lines([use.line])
     return file.of_line(use.function, use.line)
+
+
+def _leading_rows(rows: Iterable[Row], blocks: Iterable[range]) -> Iterator[tuple[Row, set[int]]]:
+    """Each that begins one of `blocks`, with the lines of its file that have code in that block."""
+    ordered = sorted((row for row in rows if not row.is_empty), key=lambda row: row.address)
+    addresses = [row.address for row in ordered]
+    for block in blocks:
+        first, end = (bisect.bisect_left(addresses, edge) for edge in (block.start, block.stop))
+        if first < end and (lead := ordered[first]).address == block.start:
+            yield lead, {row.line for row in ordered[first:end] if row.path == lead.path}
 
 
 def _membership(blocks: Iterable[range]) -> Callable[[int], bool]:

@@ -68,5 +68,5 @@ def _needs(host: HostSetup, exercise: Exercise) -> dict[str, str] | None:
         layout = lay_out(host.arch, guest_for(exercise, host.settings))
     except InputError:  # such as a device that this architecture cannot have
         return None
-    for_guest = {need.option: f" for {need.feature}" for need in layout.needs}
+    for_guest = {need.option: " for its packages or devices" for need in layout.needs}
     return dict.fromkeys(exercise.needs, "") | for_guest

@@ -30,7 +30,7 @@ def map_code(cache: Cache, kernel: Kernel, lines: LinesByFile) -> CodeMap:
 
     if not any(lines.values()):
         return CodeMap(rows={}, ranges=(), text=(0, 0), symbols={})
-    key = digest(kernel.key, "map", json.dumps({path: sorted(lines[path]) for path in lines}))
+    key = digest(kernel.key, "rows", json.dumps({path: sorted(lines[path]) for path in lines}))
     return CodeMap.model_validate_json((cache.entry("lines", key, fill) / "map.json").read_bytes())
 
 

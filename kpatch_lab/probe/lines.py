@@ -39,6 +39,7 @@ class Row(NamedTuple):
     starts_statement: bool
     address: int  # in a module, from the start of `section`
     section: str = ""
+    is_empty: bool = False  # the instruction is that of the next row
 
 
 class ElfSymbol(NamedTuple):
@@ -131,22 +132,24 @@ def _rows(elf: Path, lines: LinesByFile, functions: Sequence[ElfSymbol]) -> list
     names = tuple({os.fsencode(os.path.basename(path)) + b" " for path in lines})
     starts = {function.span.start for function in functions}
     rows: list[Row] = []
-    unit = named = ""
+    unit, named, follows_a_row = "", "", False
     for text in _decoded(elf):
         if text.endswith((b":\n", b"]\n")) and (heading := _FILE.match(text)):
             named = _in_the_tree(os.fsdecode(heading[1]))
             unit = named if text.startswith(b"CU: ") else unit
-        elif text.startswith(names) or (rows and rows[-1].address in starts):
+        elif text.startswith(names) or follows_a_row or (rows and rows[-1].address in starts):
             if not (row := _ROW.match(os.fsdecode(text))):
                 continue
             address = int(row["address"], 16)
+            if follows_a_row and rows[-1].address == address:
+                rows[-1] = rows[-1]._replace(is_empty=True)
             # A statement that ends a function, such as BUG(), may have a row past its end. The
             # next function's first row has the same address, and starts the views anew.
             while rows and rows[-1].address == address and address in starts and not row["view"]:
                 rows.pop()
             # A new sequence goes back to the unit's own file without naming it.
             path = next((own for own in (named, unit) if os.path.basename(own) == row["name"]), "")
-            if row["line"] != "-" and int(row["line"]) in lines.get(path, ()):
+            if follows_a_row := row["line"] != "-" and int(row["line"]) in lines.get(path, ()):
                 rows.append(Row(path, int(row["line"]), bool(row["statement"]), address))
     generated = {
         address for name, span in functions if _CONSTRUCTOR.match(name) for address in span

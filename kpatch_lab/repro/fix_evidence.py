@@ -45,7 +45,7 @@ class FixEvidence:
     ) -> Yielding[Judgement | None]:
         """`pending` is what the clean runs left for later. It yields the lines that ran."""
         kernels, trees = self._kernels, self._kernels.trees
-        coverage = compiled_coverage(kernels).narrowed_by(tracer.coverage())
+        coverage = compiled_coverage(kernels).narrowed_by(tracer.coverage(trusts_exits=True))
         # Nothing else shows that the reproducer gets to what has taken a removed function's place.
         vouched_for = bool(self._crashed)
         unbuilt = unbuilt_code(*self._ends, trees.changed, ())

@@ -90,6 +90,7 @@ def compare_kernels(job: ArchJob, host: HostSetup, out: OutputDirectory) -> Yiel
             raise
         # Mutants are held against the checks alone.
         yield (coverage := compiled.narrowed_by(tracer.coverage()))
+        if_proved = compiled.narrowed_by(tracer.coverage(trusts_exits=True))
         exercised = yield from _exercise(job, runner, exercises, tracer, compiled)
     before |= runner.observe(base, () if before else checks)
     if not checks:
@@ -109,6 +110,8 @@ def compare_kernels(job: ArchJob, host: HostSetup, out: OutputDirectory) -> Yiel
         for check in (known | of_tree | known).values()
     }
     yield from results.values()
+    if any(result.outcome is Outcome.FIXED for result in results.values()):
+        yield (coverage := if_proved)
     yield from (own.result for own in exercised)
     yield from runner.in_tree.findings(after)
     # A check with guest settings of its own had a boot of its own.

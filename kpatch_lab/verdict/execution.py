@@ -2,11 +2,12 @@
 
 The compiler leaves many statements without an instruction of their own: it folds them into a
 neighbour, or into the test above them. Such a statement is judged by the block that holds it.
+That would make most error paths look taken, so a branch that only leaves needs more evidence.
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from kpatch_lab.source.c.statements import Block, Function, Kind, Statement
 
@@ -23,6 +24,9 @@ class Execution:
 
     starts: Mapping[int, bool]  # the first instruction of a statement
     others: Mapping[int, bool]  # any other, which the compiler may have moved or shared
+    # For a line whose instruction begins a translation block that ran: the lines in that block.
+    leads: Mapping[int, Collection[int]] = field(default_factory=dict)
+    trusts_exits: bool = False
 
     def of_lines(self, lines: Iterable[int]) -> bool | None:
         """None, here and below, if the kernel holds no code for it."""
@@ -31,13 +35,11 @@ class Execution:
         return _any(self.others, lines) if started is None else started
 
     def of_line(self, function: Function, line: int) -> bool | None:
-        path, within = _locate(function.body, line, before=False)
-        return self._of_statement(function, path) if within else self._of_gap(function, path)
+        return self._of_place(function, *_locate(function.body, line, before=False))
 
     def of_cut(self, function: Function, line: int) -> bool | None:
         """Whether the place between `line` and the one before it was passed."""
-        path, within = _locate(function.body, line, before=True)
-        return self._of_statement(function, path) if within else self._of_gap(function, path)
+        return self._of_place(function, *_locate(function.body, line, before=True))
 
     def last_before(self, function: Function, line: int) -> Statement | None:
         """Of the statements on the way to `line`, the last that ran. Mostly it is a condition."""
@@ -49,6 +51,48 @@ class Execution:
     def of_other_language(self, lines: range, line: int) -> bool | None:
         nearest = [*range(line, lines.stop), *reversed(range(lines.start, line))]
         return next((self.starts[at] for at in nearest if at in self.starts), None)
+
+    def _of_place(self, function: Function, path: _Path, within: bool) -> bool | None:
+        ran = self._of_statement(function, path) if within else self._of_gap(function, path)
+        if ran and not self.trusts_exits and self._is_bare_exit(path):
+            return self._was_taken(function, path)
+        return ran
+
+    def _is_bare_exit(self, path: _Path) -> bool:
+        """Whether it is in a branch that ends in a jump, and in which no statement starts."""
+        statements = path[-1][0].statements
+        return (
+            len(path) > 1
+            and _at(path[:-1]).kind is Kind.IF
+            and any(_JUMP.match(last.text) for last in statements[-1:])
+            and all(self._own(statement) is None for statement in statements)
+        )
+
+    def _was_taken(self, function: Function, path: _Path) -> bool:
+        branch, (outer, index), test = path[-1][0], path[-2], _at(path[:-1])
+        lines = [line for own in branch.statements for line in own.lines if line not in test.lines]
+        # An instruction that shares a block with the test was moved ahead of it.
+        if any(set(self.leads.get(line, test.lines)).isdisjoint(test.lines) for line in lines):
+            return True
+        other_way = [own for block in test.blocks if block != branch for own in block.statements]
+        if self._of_first([*other_way, *outer.statements[index + 1 :]]) is False:
+            return True
+        jump = branch.statements[-1]
+        if (label := _target(function, jump)) is None or not self._follows_a_jump(function, label):
+            return False
+        trusting = replace(self, trusts_exits=True)
+        rivals = (own for own in function.body.walk() if own != jump and own.text == jump.text)
+        return bool(trusting.of_line(function, jump.lines.start)) and not any(
+            trusting.of_line(function, rival.lines.start) for rival in rivals
+        )
+
+    def _follows_a_jump(self, function: Function, label: Statement) -> bool:
+        """Or follows code that never ran, so that nothing fell through to it."""
+        block, index = _locate(function.body, label.lines.start, before=True)[0][-1]
+        return any(
+            _JUMP.match(previous.text) or self._own(previous) is False
+            for previous in block.statements[:index][-1:]
+        )
 
     def _of_statement(self, function: Function, path: _Path) -> bool | None:
         block, index = path[-1]
@@ -103,6 +147,11 @@ class Execution:
 def _any(marks: Mapping[int, bool], lines: Iterable[int]) -> bool | None:
     found = [marks[line] for line in lines if line in marks]
     return any(found) if found else None
+
+
+def _at(path: _Path) -> Statement:
+    block, index = path[-1]
+    return block.statements[index]
 
 
 def _jumps(statement: Statement) -> list[Statement]:

@@ -60,6 +60,40 @@ int pond_count(void)
 	return *(volatile int *)NULL;
 }
 """
+WAYS_OUT = """
+static noinline int reed_check(u64 value)
+{
+	int err = 0;
+
+	if (value == 90)
+		return -EDOM;
+	pr_info("reed grows\\n");
+	if (value == 91)
+		goto out;
+	pr_info("reed is high\\n");
+	if (value == 92) {
+		err = -ERANGE;
+		goto out;
+	}
+	pr_info("reed is cut\\n");
+out:
+	pr_info("reed: %d\\n", err);
+	return err;
+}
+
+static int reed_set(void *data, u64 value)
+{
+	return reed_check(value);
+}
+DEFINE_DEBUGFS_ATTRIBUTE(reed_fops, NULL, reed_set, "%llu\\n");
+
+static int __init reed_init(void)
+{
+	debugfs_create_file_unsafe("pond", 0200, NULL, NULL, &reed_fops);
+	return 0;
+}
+late_initcall(reed_init);
+"""
 WRITES = """
     def test_write(guest):
         guest.run("echo 7 >/sys/kernel/debug/pond")
@@ -190,3 +224,25 @@ def test_modules_that_take_each_others_addresses_are_told_apart(tmp_path):
     assert [text for text, mark in ran.items() if mark is not True] == ["pond fills"]
     assert len(ran) == 6
     assert (status, result["findings"][0]["file"]) == (3, "kernel/pond.c")
+
+
+@pytest.mark.parametrize(
+    ("values", "taken"),
+    [
+        ([7], []),
+        ([7, 90], ["return -EDOM;"]),
+        ([7, 91], ["goto out;"]),
+        ([7, 92], ["err = -ERANGE;", "goto out;"]),
+    ],
+)
+def test_a_way_out_counts_only_if_it_was_taken(tmp_path, values, taken):
+    patch = write_patch(tmp_path / "1.patch", "reed", built_in(WAYS_OUT))
+    checks = f"""
+    @pytest.mark.parametrize("value", {values})
+    def test_write(guest, value):
+        guest.run(f"echo {{value}} >/sys/kernel/debug/pond")
+    """
+    _, result = run(tmp_path, patch, "--base", "6.12", checks=checks)
+
+    lines = (line for file in result["diff"] for line in file["lines"] if line["executed"])
+    assert [line["text"].strip() for line in lines if line["text"].startswith("\t\t")] == taken

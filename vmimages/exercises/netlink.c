@@ -4,7 +4,8 @@
 #include <linux/genetlink.h>
 #include <linux/rtnetlink.h>
 
-static void ask(int fd, int type, int flags, int first_byte, size_t size)
+/* False if there is no such family. */
+static bool ask(int fd, int type, int flags, int first_byte, size_t size)
 {
 	struct {
 		struct nlmsghdr head;
@@ -15,6 +16,7 @@ static void ask(int fd, int type, int flags, int first_byte, size_t size)
 	send(fd, &request, request.head.nlmsg_len, 0);
 	while (recv(fd, buffer, sizeof(buffer), MSG_DONTWAIT) > 0)
 		;
+	return first_byte || *(int *)(buffer + NLMSG_HDRLEN) != -ENOENT;
 }
 
 int main(void)
@@ -30,6 +32,7 @@ int main(void)
 	fd = socket(AF_NETLINK, SOCK_RAW, NETLINK_GENERIC);
 	for (int family = GENL_ID_CTRL; family < GENL_ID_CTRL + 40; family++)
 		for (int command = 0; command < 110; command++)
-			ask(fd, family, NLM_F_DUMP, command, GENL_HDRLEN);
+			if (!ask(fd, family, NLM_F_DUMP, command, GENL_HDRLEN))
+				break;
 	return 0;
 }

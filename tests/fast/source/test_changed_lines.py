@@ -118,11 +118,11 @@ def test_qemus_log_is_read_with_and_without_its_disassembler(tmp_path):
     write("a.trace", "IN: f\n0xff10:  55        pushq %rbp\n0xff11:  c3        retq\n\n")
     write("b.trace", "IN: g\n0x2000:  \nOBJD-T: 55c3\nOBJD-T: 90\n\n")
     found = Trace(directory=tmp_path, ranges=()).translated()[VMLINUX]
-    assert found == {range(0xFF10, 0xFF11), range(0xFF11, 0xFF12), range(0x2000, 0x2003)}
+    assert found == {range(0xFF10, 0xFF12), range(0x2000, 0x2003)}
 
 
 def test_a_block_belongs_to_the_module_that_had_its_address_then(tmp_path):
-    first, second = "0x9010:  55  pushq %rbp\n", "0x9020:  55  pushq %rbp\n"
+    first, second = "IN: \n0x9010:  55  pushq %rbp\n\n", "IN: \n0x9020:  55  pushq %rbp\n\n"
     write("guest-a.trace", first + second)
     loads = [
         ModuleLoad(name=name, position=position, sections={".text": (0x9000, 0x100)})

@@ -82,6 +82,15 @@ def test_what_counts_as_a_changed_statement(repo, after, expected):
         "if (bad)+\nreturn 1;+\ndelta = cwnd;=-\nreturn delta;-",
         "switch (n) {+\ncase 1:\none();+\nbreak;\ncase 2:\ndelta = 2;=-\ntwo();-\n}",
         "if (bad)+\ngoto out;=-\nreturn 0;+\nout:\nundo();-",
+        "if (bad)+\ngoto out;=-\nwork();+\nout:\nundo();+",
+        "if (bad)+\ngoto out;=+\nwork();-\nout:\nundo();+",
+        "if (bad)+\ngoto out;=+\nwork();+\nreturn 0;\nout:\nundo();+",
+        "if (bad)+\ngoto out;=-\nif (worse)+\ngoto out;\nreturn 0;+\nout:\nundo();+",
+        "if (bad)+\nreturn -EIO;=-\nwork();+",
+        "if (bad)+\nreturn -EIO;=+\nelse\nwork();-",
+        "if (bad) {+\nerr = -EIO;=-\ngoto out;\n}\nwork();+\nout:\nreturn err;+",
+        "for (;;) {+\nif (bad)+\nbreak;=-\nwork();+\n}",
+        "if (bad) {+\nlog();+\nreturn -EIO;=+\n}\nwork();+",
         "log(delta,+\ncwnd);=+",
         "if (IS_ENABLED(CONFIG_OFF))\nlog();=?\nreturn 0;+",
     ],
@@ -98,6 +107,23 @@ def test_a_statement_without_an_instruction_is_judged_by_its_block(body):
     text = "\n".join(re.sub(r"=?[-+?]$", "", row) for row in rows.values())
     (function,) = read_functions(CText(text))
     assert Execution(starts, {}).of_line(function, line) is expected
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, False),
+        ({"leads": {4: {3, 4}}}, False),  # it was moved ahead of the test
+        ({"leads": {4: {4}}}, True),
+        ({"trusts_exits": True}, True),
+    ],
+)
+def test_an_instruction_of_a_way_out_counts_only_apart_from_the_test(given, expected):
+    (function,) = read_functions(CText("int f(void)\n{\nif (bad)\nreturn -EIO;\nwork();\n}"))
+    execution = Execution({2: True, 3: True, 5: True}, {4: True}, **given)
+
+    assert execution.of_line(function, 4) is expected
+    assert execution.of_cut(function, 4) is expected
 
 
 @pytest.mark.parametrize(
