@@ -15,7 +15,7 @@ from kpatch_lab.crash.traces import Call, read_traces
 from kpatch_lab.exercise import leaks
 from kpatch_lab.exercise.catalogue import SHIPPED, Exercise
 from kpatch_lab.guest import fault_injection
-from kpatch_lab.guest.guest import Guest
+from kpatch_lab.guest.guest import PROGRAMS, Guest
 from kpatch_lab.guest.launcher import Launcher
 from kpatch_lab.guest.snapshot import BootFailed
 from kpatch_lab.guest.trace import VMLINUX, Section, Trace
@@ -25,7 +25,7 @@ from kpatch_lab.suites.cases import failed, lab_fault, skipped
 from kpatch_lab.suites.target import SuiteTarget
 from kpatch_lab.verdict.observation import Failure, Observation, Status
 
-PROGRAMS = "/usr/local/bin"
+SCRIPT = "/tmp/exercise"
 SKIP = 4  # as in kselftest
 _FAILED_PART = "not ok "  # starts a line of output, so that a failure on the base hides no other
 _EARLY_SYMBOL = "do_one_initcall"  # near the start of kallsyms, which is slow to read
@@ -34,6 +34,7 @@ for module; do grep -sH . /sys/module/$module/sections/.*text*; done"""
 _SECTION = re.compile(r"^/sys/module/(\w+)/sections/(\S+):0x(\w+)$", re.M)
 _FORCED = "FAULT_INJECTION: forcing a failure"
 _LONGEST_DUMP = 120
+_LOG = f"{SCRIPT}.log"
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ def compiled_programs(launcher: Launcher, exercise: Exercise) -> list[Path]:
 
 
 def copy_in(guest: Guest, exercise: Exercise, programs: Sequence[Path]) -> None:
-    guest.put(exercise.script.encode(), "/tmp/exercise")
+    guest.put(exercise.script.encode(), SCRIPT)
     for program in programs:
         guest.install(program, f"{PROGRAMS}/{program.name}")
 
@@ -130,11 +131,11 @@ def _run(
         if fault:
             fault_injection.arm(guest, fault.addresses, fault.kinds)
         # What it leaves running must not keep its output open.
-        script = 'sh /tmp/exercise "$@" >/tmp/exercise.log 2>&1 </dev/null'
+        script = f'sh {SCRIPT} "$@" >{_LOG} 2>&1 </dev/null'
         code = guest.run(["sh", "-c", script, "sh", *target.late.modules]).returncode
-        output = guest.run(["tail", "-c", "65536", "/tmp/exercise.log"]).stdout
+        output = guest.run(["tail", "-c", "65536", _LOG]).stdout
         if code:
-            parts = guest.run(["grep", "-a", f"^{_FAILED_PART}", "/tmp/exercise.log"]).stdout
+            parts = guest.run(["grep", "-a", f"^{_FAILED_PART}", _LOG]).stdout
         sections.update(_sections(guest, target.late.modules))
         return code
 

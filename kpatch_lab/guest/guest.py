@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _SETTLE_TIMEOUT = 15
 MARKER = "kpatch-lab: settled"
+PROGRAMS = "/usr/local/bin"  # first on the guest's PATH
 _PEER = "--- the peer's console ---"
 
 WorkloadCompiler = Callable[[str | Path, Sequence[str]], Path]

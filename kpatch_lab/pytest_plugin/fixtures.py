@@ -18,7 +18,7 @@ from kpatch_lab.build.userspace.programs import compile_program
 from kpatch_lab.core.cache import digest
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.core.settings import GuestSettings
-from kpatch_lab.guest.guest import Guest
+from kpatch_lab.guest.guest import PROGRAMS, Guest
 from kpatch_lab.guest.launcher import Launcher
 from kpatch_lab.postmortem.failure_policy import FailurePolicy
 from kpatch_lab.postmortem.late_reports import LateWatch
@@ -111,7 +111,7 @@ class CheckSession:
             attempt = request.node.stash[ATTEMPT]
             attempt.begin(snapshot, guest, time.monotonic() - started)
             for name in markers.tools_of(request.node):
-                guest.install(target.tools[name], f"/usr/local/bin/{name}")
+                guest.install(target.tools[name], f"{PROGRAMS}/{name}")
             yield guest
             attempt.end(late)
 

@@ -6,7 +6,8 @@ import shutil
 from pathlib import Path
 
 from kpatch_lab.exercise.catalogue import OWN_DIRECTORY, Exercise
-from kpatch_lab.exercise.trial import PROGRAMS, SKIP
+from kpatch_lab.exercise.trial import SCRIPT, SKIP
+from kpatch_lab.guest.guest import PROGRAMS
 from kpatch_lab.prepare.kernels import BuiltKernel
 from kpatch_lab.prepare.plan import RunPlan
 from kpatch_lab.validate.blame import Blamer
@@ -28,7 +29,7 @@ SCRIPT = """\\
 
 @pytest.mark.guest({guest})
 def test_exercise(guest):
-{programs}    guest.put(SCRIPT.encode(), "/tmp/exercise")
+{programs}    guest.put(SCRIPT.encode(), {command[1]!r})
     done = guest.run({command!r})
     if done.returncode == {skip}:
         pytest.skip("this kernel lacks what the exercise needs")
@@ -70,7 +71,7 @@ def write_check(exercise: Exercise, modules: list[str], directory: Path) -> Path
     for source in exercise.sources:
         shutil.copyfile(source, directory / source.name)
     programs = "".join(_INSTALL.format(own.name, PROGRAMS) for own in exercise.programs)
-    command = ["sh", "/tmp/exercise", *modules]
+    command = ["sh", SCRIPT, *modules]
     text = _CHECK.format(script=script, guest=guest, programs=programs, command=command, skip=SKIP)
     path.write_text(text, encoding="utf-8")
     return path
