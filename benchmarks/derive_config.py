@@ -17,7 +17,7 @@ from pathlib import Path
 
 from kpatch_lab.build.config.request import format_options
 from kpatch_lab.core.cache import Cache
-from kpatch_lab.prepare.derive import derived_kernels
+from kpatch_lab.prepare.config.derive import derived_kernels
 from kpatch_lab.prepare.kernels import Kernels
 from kpatch_lab.prepare.pipeline import prepare_kernels
 from kpatch_lab.prepare.plan import Plan

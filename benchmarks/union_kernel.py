@@ -16,7 +16,7 @@ from kpatch_lab.observe.boot import failure_policy_for
 from kpatch_lab.observe.coverage import tracing
 from kpatch_lab.observe.late_watch import late_watch
 from kpatch_lab.postmortem.late_boot import idle_boot
-from kpatch_lab.prepare.derive import derived_kernels
+from kpatch_lab.prepare.config.derive import derived_kernels
 from kpatch_lab.prepare.exercises import choose_exercises, lacks, with_exercise_config
 from kpatch_lab.prepare.host_setup import prepare_host
 from kpatch_lab.prepare.inputs import series_to_judge

@@ -14,9 +14,9 @@ from kpatch_lab.core.cache import Cache, digest, file_sha256, write_atomically
 from kpatch_lab.core.data import Model
 from kpatch_lab.core.errors import KpatchLabError
 from kpatch_lab.core.finding_kind import FindingKind
+from kpatch_lab.prepare.config.in_tree_config import names_outside_suites
 from kpatch_lab.prepare.fingerprint import host_fingerprint
 from kpatch_lab.prepare.host_access import opens_the_host
-from kpatch_lab.prepare.in_tree_config import names_outside_suites
 from kpatch_lab.prepare.inputs import series_to_judge
 from kpatch_lab.prepare.plan import RunPlan
 from kpatch_lab.prepare.trees import prepare_trees

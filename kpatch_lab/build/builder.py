@@ -1,7 +1,7 @@
 """From a tree and a config to a stored kernel, doing nothing twice."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,12 +11,13 @@ from kpatch_lab.build.config import kconfig
 from kpatch_lab.build.config.request import Config, ConfigRequest, format_options, parse_options
 from kpatch_lab.build.confinement import Confinement
 from kpatch_lab.build.failure import BuildFailed
-from kpatch_lab.build.kernel import Kernel, save_kernel
+from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.build.saving import save_kernel
 from kpatch_lab.build.toolchain import Toolchain
 from kpatch_lab.build.update import Update
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import events, process
-from kpatch_lab.core.cache import digest
+from kpatch_lab.core.cache import digest, write_atomically
 from kpatch_lab.source.store import GitStore, Source
 
 _NAMING_FILES = ("INITRAMFS_SOURCE", "EXTRA_FIRMWARE_DIR", "MODULE_SIG_KEY", "SYSTEM_TRUSTED_KEYS")
@@ -32,6 +33,8 @@ class Builder:
     request: ConfigRequest
     confinement: Confinement | None = None
     base_config: Callable[[], Config] | None = None
+    takes_shortcuts: bool = True
+    stand_ins: frozenset[str] = frozenset()  # objects that are modular only to save time
 
     def configure(
         self, source: Source, title: str, start: Config | None = None, kind: str | None = None
@@ -92,8 +95,9 @@ class Builder:
 
     def keep(self, workspace: Workspace, source: Source, config: Config, log: str) -> Kernel:
         """Store the kernel that was just built in `workspace`."""
-        save = partial(save_kernel, workspace, self._image(config), log)
+        save = partial(save_kernel, workspace, self._image(config), log, self.stand_ins)
         directory = self.entry("kernels", source, self._kernel_key(config), save)
+        write_atomically(workspace.directory.last_stored, directory.name)
         return Kernel(directory, self.toolchain.arch)
 
     def first_failing(self, sources: Sequence[Source], start: Config, error: BuildFailed) -> int:
@@ -163,15 +167,16 @@ class Builder:
     @contextmanager
     def workspace(self, *sources: Source, only_kconfig: bool = False) -> Iterator[Workspace]:
         """At the first of `sources`. The block may move it to the others."""
-        scope = self._scope_of(sources)
+        scope = self.scope_of(sources)
         # This may open the workspace itself.
         start_config = self._start_config() if scope and not only_kconfig else None
-        line = self.line + self.request.flavour
+        line = self.line + self.request.flavour + "-no-shortcuts" * (not self.takes_shortcuts)
         with ExitStack() as stack:
             workspace = stack.enter_context(
                 Workspace.open(self.store, self.toolchain, line, self.confinement is not None)
             )
             workspace.readable = self._named_files()
+            workspace.takes_shortcuts = self.takes_shortcuts
             if scope and only_kconfig:
                 stack.enter_context(workspace.with_throwaway_objects())
             elif scope:
@@ -181,16 +186,23 @@ class Builder:
             workspace.checkout(sources[0])
             yield workspace
 
+    @contextmanager
     def confined(
-        self, workspace: Workspace, sources: Sequence[Source]
-    ) -> AbstractContextManager[None]:
-        """Within it, `workspace` may build `sources`, and goes on from its objects as they are."""
-        scope = self._scope_of(sources)
-        if scope is None or workspace.is_using(scope):
-            return nullcontext()
-        return workspace.with_objects_of(scope, afresh=True)
+        self, workspace: Workspace, sources: Sequence[Source], origin: str | None = None
+    ) -> Iterator[None]:
+        """Within it, `workspace` may build `sources`.
 
-    def _scope_of(self, sources: Sequence[Source]) -> str | None:
+        It goes on from the objects of the scope `origin` if they are there, or else from its own.
+        """
+        scope = self.scope_of(sources)
+        with ExitStack() as stack:
+            if scope and not workspace.is_using(scope):
+                if origin and workspace.has_objects_of(origin):
+                    stack.enter_context(workspace.with_objects_of(origin))
+                stack.enter_context(workspace.with_objects_of(scope, afresh=True))
+            yield
+
+    def scope_of(self, sources: Sequence[Source]) -> str | None:
         return self.confinement.scope_of(sources) if self.confinement else None
 
     def _start_config(self) -> Config | None:
@@ -224,10 +236,17 @@ class Builder:
         return [Path(word) for word in words if word.startswith("/")]
 
     def _kernel_key(self, config: Config) -> list[str]:
-        return [format_options(config), self.toolchain.arch.image]
+        return [format_options(config), self.toolchain.arch.image, *sorted(self.stand_ins)]
 
     def _keys(self, source: Source, parts: Sequence[str]) -> list[str]:
         """Those that may be read. Only the last may be written."""
+        key = self.key(source, parts)
+        if not (self.confinement and (scope := self.scope_of([source]))):
+            return [key]
+        scopes = dict.fromkeys([self.confinement.strict_scope or scope, scope])
+        return [key, *(digest(key, own) for own in scopes)]
+
+    def key(self, source: Source, parts: Sequence[str]) -> str:
+        """Of what is shared."""
         key = digest(source.tree, self.toolchain.arch.name, self.toolchain.description, *parts)
-        scope = self._scope_of([source])
-        return [key, digest(key, scope)] if scope else [key]
+        return key if self.takes_shortcuts else digest(key, "no shortcuts")

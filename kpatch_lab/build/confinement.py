@@ -22,6 +22,7 @@ class Confinement:
     start: Source  # the tree whose objects the series' own begin as
     start_scope: str | None = None  # if that tree is not trusted either
     starts_at_base: bool = True  # not so if an untrusted series lies between the two
+    strict_scope: str | None = None  # the one that only these very commits can have written
 
     def scope_of(self, sources: Iterable[Source]) -> str | None:
         """In which all of `sources` may be built. None stands for what is shared."""

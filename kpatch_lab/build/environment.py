@@ -5,7 +5,9 @@ from importlib.resources import files
 from pathlib import Path
 
 from kpatch_lab.build.toolchain import tool_environment
-from kpatch_lab.core.cache import write_atomically
+from kpatch_lab.core import process
+from kpatch_lab.core.cache import Cache, write_atomically
+from kpatch_lab.core.errors import LabError
 
 _PASSED_ON = ("CCACHE_", "DISTCC_")
 _CCACHE_SETTINGS = ("CCACHE_DIR", "CCACHE_DISABLE", "CCACHE_MAXSIZE", "CCACHE_TEMPDIR")
@@ -38,6 +40,14 @@ def make_environment(
             chosen["KPATCH_LAB_OWN_CCACHE"] = str(own_ccache)
     usual = {"CCACHE_DIR": str(ccache), "CCACHE_NOHASHDIR": "1"}
     return tool_environment() | _REPRODUCIBLE | _HUGE_PAGES | usual | chosen
+
+
+def shared_ccache(cache: Cache) -> Path:
+    """The directory that builds use. Raises if they use none."""
+    process.require("ccache", "ccache")
+    if "CCACHE_DISABLE" in os.environ:
+        raise LabError("This needs ccache, which CCACHE_DISABLE turns off.")
+    return Path(os.environ.get("CCACHE_DIR") or cache.use("ccache"))
 
 
 def needs_network(env: dict[str, str]) -> bool:

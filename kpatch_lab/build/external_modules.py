@@ -12,11 +12,11 @@ from kpatch_lab.build.builder import Builder
 from kpatch_lab.build.config.request import Config, format_options
 from kpatch_lab.build.confinement import disarm
 from kpatch_lab.build.failure import BuildFailed
-from kpatch_lab.build.kernel import EXTERNAL_MODULES, Kernel
+from kpatch_lab.build.kernel import EXTERNAL_MODULES, IMAGE_DIGEST, Kernel
 from kpatch_lab.build.modules import add_to_index
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import events
-from kpatch_lab.core.cache import SEAL, digest
+from kpatch_lab.core.cache import SEAL, digest, file_sha256
 from kpatch_lab.core.confined import strip_module
 from kpatch_lab.core.data import read_bytes
 from kpatch_lab.core.errors import InputError
@@ -92,6 +92,8 @@ def with_modules(
                 with events.stage("build", f"build {module.directory.name} for {title}"):
                     built += _build(workspace, module, scratch, str(number))
             _store(kernel, built, builder.toolchain.binutil("objcopy"), into)
+        if builder.takes_shortcuts:
+            (into / IMAGE_DIGEST).write_text(file_sha256(kernel.image))
 
     parts = [kernel.key, *(module.key for module in modules)]
     return Kernel(builder.entry("kernels", source, parts, fill), kernel.arch)
@@ -120,7 +122,7 @@ def _build(workspace: Workspace, module: ModuleSource, scratch: Path, name: str)
 
 def _store(kernel: Kernel, built: Sequence[Path], objcopy: str, into: Path) -> None:
     """The kernel's own files are linked, and never written."""
-    ignored = shutil.ignore_patterns(SEAL)
+    ignored = shutil.ignore_patterns(SEAL, IMAGE_DIGEST)
     shutil.copytree(
         kernel.directory, into, ignore=ignored, copy_function=os.link, dirs_exist_ok=True
     )

@@ -1,6 +1,7 @@
 """Kernel modules: what each says of itself, and the form in which a guest gets many of them."""
 
 import lzma
+import shutil
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -56,10 +57,13 @@ def are_many(paths: Iterable[Path]) -> bool:
     return sum(path.stat().st_size for path in paths) > _MANY_BYTES
 
 
-def index_modules(root: Path, release: str, at_boot: Sequence[str] = ()) -> None:
+def index_modules(
+    root: Path, release: str, at_boot: Sequence[str] = (), packed: Mapping[Path, Path] = {}
+) -> None:
     """Do what depmod does for the modules under a guest's `root`, and compress them if many.
 
-    The agent loads those in `at_boot`, after what they depend on.
+    The agent loads those in `at_boot`, after what they depend on. `packed` has files that hold
+    a module compressed already.
     """
     top = root / "lib/modules" / release
     found = (read_module(path, path.name) for path in sorted(top.rglob("*.ko")))
@@ -69,7 +73,8 @@ def index_modules(root: Path, release: str, at_boot: Sequence[str] = ()) -> None
     if are_many(paths.values()):
         late = [name for name in modules if name not in early]
         with ThreadPoolExecutor(capacity.cores()) as pool:
-            paths |= zip(late, pool.map(_compress, [paths[name] for name in late]), strict=True)
+            done = pool.map(lambda name: _compress(paths[name], packed.get(paths[name])), late)
+            paths |= zip(late, list(done), strict=True)
 
     def dependencies(name: str) -> str:
         order = reversed(_in_loading_order(modules, [name]))
@@ -122,10 +127,13 @@ def _in_loading_order(modules: Mapping[str, Module], names: Iterable[str]) -> li
     return order
 
 
-def _compress(path: Path) -> Path:
+def _compress(path: Path, ready: Path | None) -> Path:
     """xz with this checksum is what busybox, kmod and the kernel all unpack."""
     packed = path.with_name(f"{path.name}.xz")
-    packed.write_bytes(lzma.compress(path.read_bytes(), check=lzma.CHECK_CRC32, preset=0))
+    if ready:
+        shutil.copyfile(ready, packed)
+    else:
+        packed.write_bytes(lzma.compress(path.read_bytes(), check=lzma.CHECK_CRC32, preset=0))
     path.unlink()
     return packed
 

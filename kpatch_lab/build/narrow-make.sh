@@ -14,7 +14,18 @@ case " $* " in
 	esac
 	;;
 *"/Makefile.${KPATCH_LAB_LEAN:-none}"*)
-	set -- "$@" "LD=$LD --strip-debug"
+	linker="$LD --strip-debug"
+	case " $* " in
+	*"/Makefile.vmlinux "*)
+		rm -f .tmp_vmlinux1
+		# Older trees cannot make a table of no symbols.
+		if grep -qs kallsyms0 ../scripts/link-vmlinux.sh; then
+			linker="link-once $linker"
+			set -- "$@" NM=true
+		fi
+		;;
+	esac
+	set -- "$@" "LD=$linker"
 	;;
 esac
 exec "$KPATCH_LAB_MAKE" MAKE=make --assume-old=prepare --assume-old=headers "$@"

@@ -5,27 +5,23 @@ it would spend seconds on finding nothing to do. It is still the tree's own make
 links, and whatever is in doubt goes the long way.
 """
 
-import os
-import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import PurePosixPath
 
 from elftools.elf.elffile import ELFFile
 
-from kpatch_lab.build.checkout import OBJECTS
 from kpatch_lab.build.config.request import Config, format_options
 from kpatch_lab.build.failure import BuildFailed
-from kpatch_lab.build.objects.records import all_records, linked_objects
+from kpatch_lab.build.objects.spared import spare_objects
 from kpatch_lab.build.progress import Estimate, ObjectCounter
+from kpatch_lab.build.shortcut import find_shortcut
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import events
 from kpatch_lab.source.changes import is_prose
 from kpatch_lab.source.store import Source
 
 _LINK_THROUGH_VMLINUX_O = ("LTO_CLANG", "X86_KERNEL_IBT", "KLP_BUILD")
-_OWN_BUILD_SYSTEM = ("tools/", "scripts/")
-_PLAIN_NAME = re.compile(r"[\w./+-]+\.c", re.A)
+_TIE_VMLINUX_TO_MODULES = ("TRIM_UNUSED_KSYMS", "DEBUG_INFO_BTF_MODULES")
 
 
 class Update:
@@ -39,96 +35,68 @@ class Update:
         config: Config,
         wants_kernel: bool,
     ) -> None:
-        self._workspace, self._source = workspace, source
+        self._workspace, self._source, self._config = workspace, source, config
         self._vmlinux = workspace.objects / "vmlinux"
-        self._is_trial = not wants_kernel and config.get("DEBUG_INFO_BTF") != "y"
-        # Mostly only modpost reads vmlinux.o, and its debug info is most of the work.
-        goes_on = any(config.get(name) == "y" for name in _LINK_THROUGH_VMLINUX_O)
-        self._lean = "vmlinux" if self._is_trial else "" if goes_on else "vmlinux_o"
-        self._has_debug_info = config.get("DEBUG_INFO") == "y"
+        self._is_trial = not wants_kernel and not self._has("DEBUG_INFO_BTF")
         workspace.write_config(format_options(config))
-        self._outdated = outdated = _find_shortcut(workspace, source)
-        total = Estimate(workspace, source, config) if outdated is None else lambda _: len(outdated)
+        self._shortcut = shortcut = None
+        if workspace.takes_shortcuts and (built := workspace.completely_built()):
+            changed = workspace.store.changed_files(built, source)
+            changed = [path for path in changed if not is_prose(path)]
+            self._shortcut = shortcut = find_shortcut(workspace, changed)
+            if not shortcut:
+                spare_objects(workspace, config, built, source)
+        self._keeps_vmlinux = bool(
+            shortcut
+            and shortcut.only_modules
+            and (self._is_trial or self._vmlinux.exists())
+            and not (shortcut.outdated and self._has(*_TIE_VMLINUX_TO_MODULES))
+        )
+        known = len(shortcut.outdated) if shortcut else None
+        total = Estimate(workspace, source, config) if known is None else lambda _: known
         self.counter = ObjectCounter(stage, total)
 
     def narrowed(self) -> AbstractContextManager[None]:
-        if self._outdated is None:
+        if not self._shortcut:
             return nullcontext()
-        # As kbuild names them, which for `../` in a Makefile is not where the object lies.
-        parents = {str(parent) for name in self._outdated for parent in PurePosixPath(name).parents}
-        return self._workspace.narrowed_to(parents, self._lean)
+        # Mostly only modpost reads vmlinux.o, and its debug info is most of the work.
+        lean = "" if self._has(*_LINK_THROUGH_VMLINUX_O) else "vmlinux_o"
+        lean = "vmlinux" if self._is_trial else lean
+        return self._workspace.narrowed_to(self._shortcut.directories, lean)
 
     def finish(self, targets: Sequence[str]) -> str:
         """Returns the log."""
-        workspace, outdated, log = self._workspace, self._outdated, ""
-        done = outdated == {} and (self._is_trial or self._vmlinux.exists())
-        if outdated is not None and not done:
-            with self.narrowed():
-                result = workspace.make(*targets, on_line=self.counter.count)
-            rebuilt = all(_time(workspace, name) > old for name, old in outdated.items())
-            done = not result.returncode and rebuilt and not self._lacks_debug_info()
-            log = "" if result.returncode else result.log
-            if self._is_trial:
-                self._vmlinux.unlink(missing_ok=True)
+        done, log = self._take_shortcut(targets)
         if not done:
             # Only the full make may blame an error on the tree.
-            result = workspace.make(*targets, on_line=self.counter.count)
+            result = self._workspace.make(*targets, on_line=self.counter.count)
             if result.returncode:
                 raise BuildFailed(result.log)
             log += result.log
-        workspace.mark_built(self._source)
+        self._workspace.mark_built(self._source)
         return log
+
+    def _take_shortcut(self, targets: Sequence[str]) -> tuple[bool, str]:
+        workspace, shortcut = self._workspace, self._shortcut
+        if not shortcut or (self._keeps_vmlinux and not shortcut.outdated):
+            return bool(shortcut), ""
+        with self.narrowed():
+            wanted = ["modules"] if self._keeps_vmlinux else targets
+            result = workspace.make(*wanted, on_line=self.counter.count)
+        if self._is_trial and not self._keeps_vmlinux:
+            self._vmlinux.unlink(missing_ok=True)
+        if result.returncode:
+            return False, ""
+        return shortcut.was_taken(workspace) and not self._lacks_debug_info(), result.log
+
+    def _has(self, *options: str) -> bool:
+        return any(self._config.get(name) == "y" for name in options)
 
     def _lacks_debug_info(self) -> bool:
         """A newer tree may have other reasons to link through vmlinux.o."""
-        if self._is_trial or not self._has_debug_info:
+        if self._is_trial or not self._has("DEBUG_INFO"):
             return False
         with self._vmlinux.open("rb") as file:
             section = ELFFile(file).get_section_by_name(".debug_info")
             # The few objects that join only the last link bring a little of their own.
             return section is None or section["sh_size"] < self._vmlinux.stat().st_size // 50
-
-
-def _find_shortcut(workspace: Workspace, source: Source) -> dict[str, int] | None:
-    """The objects that are out of date, with their times. None if only a full make can tell."""
-    built = workspace.completely_built()
-    if built is None:
-        return None
-    changed = [path for path in workspace.store.changed_files(built, source) if not is_prose(path)]
-    if not all(_is_plain_c(workspace, path) for path in changed):
-        return None
-    users = _users(workspace, changed) if changed else {}
-    linked = {os.path.normpath(name) for name in linked_objects(workspace)} if changed else set()
-    objects = {name for names in users.values() for name in names}
-    # A file may also go into a generated header, the vDSO or the boot code.
-    if not all(users.values()) or not linked.issuperset(map(os.path.normpath, objects)):
-        return None
-    return {name: _time(workspace, name) for name in objects}
-
-
-def _is_plain_c(workspace: Workspace, path: str) -> bool:
-    file = workspace.source / path
-    named_well = _PLAIN_NAME.fullmatch(path) and not path.startswith(_OWN_BUILD_SYSTEM)
-    return bool(named_well) and file.is_file() and not file.is_symlink()
-
-
-def _users(workspace: Workspace, paths: Sequence[str]) -> dict[str, set[str]]:
-    """For each file, all that kbuild has recorded as made from it."""
-    users: dict[str, set[str]] = {path: set() for path in paths}
-    shared = workspace.source / OBJECTS
-    for record in all_records(workspace):
-        text = record.text
-        for path in paths:
-            tail = os.fsencode("/" + path.rpartition("/")[2])
-            named = (word for word in text.split() if word.endswith(tail)) if tail in text else ()
-            wanted = str(workspace.source / path)
-            if any(os.path.normpath(shared / os.fsdecode(word)) == wanted for word in named):
-                users[path].add(record.target or str(record.path))
-    return users
-
-
-def _time(workspace: Workspace, name: str) -> int:
-    try:
-        return (workspace.objects / name).stat().st_mtime_ns
-    except OSError:
-        return 0

@@ -51,6 +51,7 @@ class Workspace:
         self._stand_ins = root / "bin"
         self._tmp = root / "tmp"
         self._narrowing: dict[str, str] = {}
+        self.takes_shortcuts = True
 
     @classmethod
     @contextmanager
@@ -142,9 +143,10 @@ class Workspace:
     def narrowed_to(self, directories: Collection[str], lean: str) -> Iterator[None]:
         """Within the block, make takes all other directories and all generated files as current.
 
-        What is linked by a Makefile whose suffix starts with `lean` gets no debug info.
+        What is linked by a Makefile whose suffix starts with `lean` gets no debug info. If that
+        includes vmlinux, it is fit only to show the linker's errors.
         """
-        for program in ("make", "ccache"):
+        for program in ("make", "ccache", "link-once"):
             install_script(f"narrow-{program}.sh", self._stand_ins / program)
         self._narrowing = {
             "PATH": f"{self._stand_ins}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
@@ -255,6 +257,17 @@ class Workspace:
 
     def mark_built(self, source: Source) -> None:
         write_atomically(self.objects / COMPLETE, json.dumps(vars(source)))
+
+    def forget_objects(self) -> None:
+        with self.directory.busy():
+            discard(self.objects)
+            self.objects.mkdir()
+
+    def last_stored(self) -> Path | None:
+        """Only code that has had its way with these objects can have shaped that kernel."""
+        record = self.directory.last_stored
+        key = record.read_text() if self.takes_shortcuts and record.exists() else ""
+        return self.store.cache.find("kernels", key) if key else None
 
     def _recover(self) -> None:
         self._throwaway.remove()

@@ -148,6 +148,11 @@ kernel_options = together(
         help="Do not enable the options that the changed code needs to be compiled.",
     ),
     click.option(
+        "--no-shortcuts",
+        is_flag=True,
+        help="Build each kernel with a plain make, in a tree of its own, and boot each by itself.",
+    ),
+    click.option(
         "--guest",
         metavar="NAME=VALUE",
         multiple=True,

@@ -1,9 +1,11 @@
 """Measures the cache, and removes what was used least recently down to a cap."""
 
 import json
+import os
 import re
 import secrets
 import shutil
+import stat
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -182,4 +184,9 @@ def _children(directory: Path) -> list[Path]:
 
 def _disk_use(path: Path, without: Path | None) -> int:
     below = () if path.is_symlink() else stats_below([path], without)
-    return 512 * (path.lstat().st_blocks + sum(status.st_blocks for status in below))
+    return 512 * path.lstat().st_blocks + sum(map(_share_of, below))
+
+
+def _share_of(status: os.stat_result) -> int:
+    """Kernels share their files by links."""
+    return 512 * status.st_blocks // (status.st_nlink if stat.S_ISREG(status.st_mode) else 1)

@@ -136,7 +136,7 @@ def _run(
         output = guest.run(["tail", "-c", "65536", _LOG]).stdout
         if code:
             parts = guest.run(["grep", "-a", f"^{_FAILED_PART}", _LOG]).stdout
-        sections.update(_sections(guest, target.late.modules))
+        sections.update(_sections(guest, (*target.late.modules, *guest.kernel.stand_ins)))
         return code
 
     def afterwards() -> Sequence[KernelReport]:

@@ -249,6 +249,12 @@ class Guest:
                 cause = f"setting up user space failed with status {done.returncode}: {done.stderr}"
                 raise GuestCrashed(cause.strip(), self._watch.tail, StopReason.NO_USER_SPACE)
 
+    def resume_boot(self) -> None:
+        """Go on from a boot that was saved before its end."""
+        self._booting = True
+        self.machine.execute("cont")
+        self.agent.reseed()
+
     def settle(self) -> Health:
         """Drain RCU and the log, so that the console holds all that has gone wrong so far."""
         health = self._settle()

@@ -1,11 +1,9 @@
 """Boots a kernel once for each machine, and keeps that boot in the cache."""
 
-import json
 import shutil
-import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, field, replace
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,12 +11,10 @@ from kpatch_lab.build.config.request import Config
 from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.build.toolchain import Toolchain
 from kpatch_lab.core.cache import Cache, digest
-from kpatch_lab.core.errors import GuestFailure, GuestTimeout, InputError, LabError
-from kpatch_lab.core.scratch import socket_directory
+from kpatch_lab.core.errors import InputError, LabError
 from kpatch_lab.core.settings import GuestSettings
-from kpatch_lab.guest.boot_race import MOST_LOST_RACES, lost_boot_race
-from kpatch_lab.guest.clock import WrongClock
-from kpatch_lab.guest.guest import Guest, Health
+from kpatch_lab.guest.booting import boot_and_save
+from kpatch_lab.guest.guest import Guest
 from kpatch_lab.guest.hardware.backends import Backends, Hardware
 from kpatch_lab.guest.hardware.layout import lay_out
 from kpatch_lab.guest.image.initramfs import Image, make_image
@@ -27,13 +23,11 @@ from kpatch_lab.guest.qemu.command import Qemu, QemuCommand, named_files
 from kpatch_lab.guest.qemu.machine import Machine
 from kpatch_lab.guest.qemu.tick_rate import host_boot, tick_rate
 from kpatch_lab.guest.setup import exports_of, plan_setup
-from kpatch_lab.guest.snapshot import STATE, BootFailed, BootPlan, Snapshot
+from kpatch_lab.guest.snapshot import STATE, BootPlan, Snapshot
 from kpatch_lab.guest.trace import Trace
 from kpatch_lab.guest.watch import Watch
 
 _BOOT_TIMEOUT = 30
-_MOST_WRONG_CLOCKS, _MOST_SAVES = 12, 5
-_UNTIL_IDLE = 0.5  # seconds
 _COUNTED_KHZ = 1_000_000  # an instruction takes a nanosecond
 # In MiB. KASAN's is for the stack depot and the larger code.
 _MEMORY_FOR = {"KASAN": 48, "LOCKDEP": 16, "NET": 64}
@@ -105,6 +99,30 @@ class Launcher:
 
     def _snapshot(self, kernel: Kernel, settings: GuestSettings, is_peer: bool) -> Snapshot:
         arguments, plan = self._plan(kernel, settings, is_peer)
+        # A saved guest would have old copies of what it read from the user's files.
+        saves = not named_files(settings.qemu_args)
+
+        def fill(into: Path) -> None:
+            shares = saves and kernel.shared_image and plan.hardware.layout.can_be_saved
+            bare = self._bare_boot(kernel, settings, is_peer) if shares else None
+            boot_and_save(plan, saves, bare, into)
+
+        directory = self.cache.entry("snapshots", key := self._key(arguments, plan), fill)
+        if self.trace:
+            for file in directory.glob("boot.*"):
+                shutil.copyfile(file, self.trace.directory / f"{key}.{file.name}")
+        return Snapshot(plan, directory)
+
+    def _bare_boot(self, kernel: Kernel, settings: GuestSettings, is_peer: bool) -> Snapshot | None:
+        """It serves every kernel with this image. None if QEMU cannot save the machine."""
+        arguments, plan = self._plan(kernel, settings, is_peer, with_modules=False)
+        plan = replace(plan, guest_setup=replace(plan.guest_setup, before_saving=()))
+        arguments[arguments.index(str(kernel.image.absolute()))] = kernel.shared_image
+        fill = partial(boot_and_save, plan, True, None)
+        directory = self.cache.entry("snapshots", self._key(arguments, plan), fill)
+        return Snapshot(plan, directory) if (directory / STATE).exists() else None
+
+    def _key(self, arguments: Sequence[str], plan: BootPlan) -> str:
         trace, steps = self.trace, plan.guest_setup.before_saving
         traced = [trace.model_dump_json(exclude={"directory"})] if trace else []
         setup = [*plan.image_setup, *(word for step in steps for word in step.words)]
@@ -112,24 +130,18 @@ class Launcher:
         setup += (word for slot in plan.hardware.layout.slots for word in slot.qemu)
         # Under KVM the guest has seen the host's CPU, and a cache may move to another host.
         host = host_boot() if self.qemu.accelerator.name == "kvm" else ""
-        key = digest(*arguments, *plan.hardware.identity, *setup, self.qemu.version, host, *traced)
-        # A saved guest would have old copies of what it read from the user's files.
-        saves = not named_files(settings.qemu_args)
-        directory = self.cache.entry("snapshots", key, partial(_boot, plan, saves))
-        if trace:
-            for file in directory.glob("boot.*"):
-                shutil.copyfile(file, trace.directory / f"{key}{file.suffix}")
-        return Snapshot(plan, directory)
+        return digest(*arguments, *plan.hardware.identity, *setup, self.qemu.version, host, *traced)
 
     def _plan(
-        self, kernel: Kernel, settings: GuestSettings, is_peer: bool
+        self, kernel: Kernel, settings: GuestSettings, is_peer: bool, with_modules: bool = True
     ) -> tuple[list[str], BootPlan]:
         """With all of QEMU's arguments that shape the machine."""
         image = self.image(settings)
         hardware = self._hardware(settings, kernel.config.get("ACPI") == "y", is_peer)
         scale = self.qemu.accelerator.timeout_scale
         guest_setup = plan_setup(kernel, settings, hardware.layout, scale)
-        files = kernel.image.absolute(), image.initramfs_for(self.cache, kernel).absolute()
+        initramfs = image.initramfs_for(self.cache, kernel) if with_modules else image.archive
+        files = kernel.image.absolute(), initramfs.absolute()
         parts = (self._tick_rate_options(kernel), hardware.layout.cmdline, settings.cmdline)
         boot = self.qemu.boot_arguments(*files, " ".join(filter(None, parts)))
         memory = _with_kernels_memory(settings.memory + image.memory, kernel.config)
@@ -181,66 +193,3 @@ def _with_kernels_memory(memory: int, config: Config) -> int:
     if config.get("KASAN") == "y":
         memory += memory // _KASAN_SHARE
     return memory + sum(size for name, size in _MEMORY_FOR.items() if config.get(name) == "y")
-
-
-def _boot(plan: BootPlan, saves: bool, into: Path) -> None:
-    wrong_clocks = lost_races = 0
-    while True:
-        try:
-            return _boot_once(plan, saves, into)
-        except WrongClock:
-            wrong_clocks, lost_races = wrong_clocks + 1, 0
-            if wrong_clocks == _MOST_WRONG_CLOCKS:
-                raise
-        except BootFailed as error:
-            lost_races += 1
-            if lost_races == MOST_LOST_RACES or not lost_boot_race(plan.kernel, error.console):
-                raise
-
-
-def _boot_once(plan: BootPlan, saves: bool, into: Path) -> None:
-    with ExitStack() as cleanup, socket_directory() as scratch:
-        # QEMU would take a % in the cache's path for a template.
-        guest = plan.launch(cleanup, log=scratch / "boot.trace")
-        try:
-            plan.boot(guest)
-            saves = saves and guest.machine.can_be_saved
-            health = _save(guest, plan, into / STATE) if saves else guest.settle()
-            console = guest.console
-            if not all(slot.device.can_be_saved for slot in plan.hardware.layout.slots):
-                # A driver that crashes on its device is a kernel that does not boot.
-                guest.machine.execute("cont")
-                with guest.as_part_of_a_boot(again=True):
-                    guest.hotplug.plug_the_rest()
-        except GuestFailure as failure:
-            raise BootFailed(failure, guest.console) from failure
-        (into / "console.log").write_text(console, encoding="utf-8")
-        (into / "health.json").write_text(json.dumps(asdict(health)))
-        for file in scratch.iterdir():
-            shutil.copyfile(file, into / file.name)
-
-
-def _save(guest: Guest, plan: BootPlan, state: Path) -> Health:
-    """A guest that has lost an interrupt gets no other, and its kernel would get the blame."""
-    for _ in range(_MOST_SAVES):
-        health = guest.settle()
-        if not guest.kernel.arch.qemu.loses_interrupts:
-            guest.machine.save(state)
-            return health
-        time.sleep(_UNTIL_IDLE)
-        guest.machine.save(state)
-        if _wakes(replace(plan, timeout_scale=1, trace=None), state):
-            return health
-        guest.machine.execute("cont")
-    raise LabError(f"QEMU saved the guest {_MOST_SAVES} times, and it never woke from that.")
-
-
-def _wakes(plan: BootPlan, state: Path) -> bool:
-    with ExitStack() as cleanup, suppress(GuestTimeout):
-        guest = plan.launch(cleanup, state=state)
-        guest.machine.execute("cont")
-        guest.settle()
-        time.sleep(_UNTIL_IDLE)  # an agent that is still awake needs no interrupt
-        guest.settle()
-        return True
-    return False

@@ -86,7 +86,13 @@ def plan_setup(
     """
     recipe, exports = recipe_of(settings), exports_of(settings)
     config, needs = kernel.config, list(layout.needs)  # a prebuilt kernel's may be unknown
-    early = _module_steps(config, needs) if config else _optional_module_steps(needs)
+    # Built-in code whose init function fails does not stop the boot either.
+    early = _optional_module_steps(kernel.stand_ins)
+    early += (
+        _module_steps(config, needs)
+        if config
+        else _optional_module_steps(need.module for need in needs if need.module)
+    )
     if early or recipe.boots or exports or settings.net or layout.slots:
         early.append(script("tools", "install its tools", shell="/bin/sh"))
     early += (
@@ -134,10 +140,9 @@ def _module_steps(config: Config, needs: list[Need]) -> list[SetupStep]:
     ]
 
 
-def _optional_module_steps(needs: list[Need]) -> list[SetupStep]:
-    modules = dict.fromkeys(need.module for need in needs if need.module)
+def _optional_module_steps(modules: Iterable[str]) -> list[SetupStep]:
     attempt = ("sh", "-c", 'modprobe "$0" || true')
-    return [SetupStep(f"load {module}", (*attempt, module)) for module in modules]
+    return [SetupStep(f"load {module}", (*attempt, module)) for module in dict.fromkeys(modules)]
 
 
 def _options(needs: Iterable[Need]) -> str:

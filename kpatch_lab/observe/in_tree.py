@@ -11,7 +11,7 @@ from kpatch_lab.core.errors import suggestion
 from kpatch_lab.core.finding_kind import FindingKind
 from kpatch_lab.observe.facts import inconclusive
 from kpatch_lab.postmortem import terminal
-from kpatch_lab.prepare.in_tree_config import (
+from kpatch_lab.prepare.config.in_tree_config import (
     InTreeChoice,
     suites_in_source,
     targets_of,

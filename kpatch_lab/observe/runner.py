@@ -20,7 +20,7 @@ from kpatch_lab.postmortem.boot_reports import Boot, read_boot
 from kpatch_lab.postmortem.failure_policy import FailurePolicy
 from kpatch_lab.postmortem.late_boot import LateBoot, idle_boot, watch_boot
 from kpatch_lab.postmortem.late_reports import LateWatch
-from kpatch_lab.prepare.in_tree_config import InTreeChoice
+from kpatch_lab.prepare.config.in_tree_config import InTreeChoice
 from kpatch_lab.prepare.kernels import BaseDoesNotWork, BuiltKernel, Kernels
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.suites.target import SuiteTarget
@@ -147,7 +147,7 @@ class KernelRunner:
             base, patched = (late_watch(kernels.trees, self._idle_base, one) for one in (old, new))
             added = new.debug_modules.keys() - old.debug_modules.keys()
             modules = {*base.modules, *patched.modules, *added, *own.external_modules}
-            modules &= own.debug_modules.keys()
+            modules &= own.debug_modules.keys() - set(own.stand_ins)
             self._watches[own.key] = base.model_copy(update={"modules": tuple(sorted(modules))})
         reports = self._late_reports.get(own.key, ())
         return self._watches[own.key].model_copy(update={"boot_reports": reports})

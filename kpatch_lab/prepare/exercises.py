@@ -12,9 +12,9 @@ from kpatch_lab.exercise.choice import candidates
 from kpatch_lab.exercise.kunit_tests import kunit_tests
 from kpatch_lab.exercise.trial import guest_for
 from kpatch_lab.guest.hardware.layout import lay_out
-from kpatch_lab.prepare.defconfig import may_be_standard
+from kpatch_lab.prepare.config.defconfig import may_be_standard
+from kpatch_lab.prepare.config.in_tree_config import wishing_for
 from kpatch_lab.prepare.host_setup import HostSetup
-from kpatch_lab.prepare.in_tree_config import wishing_for
 from kpatch_lab.prepare.plan import RunPlan
 from kpatch_lab.prepare.trees import Trees
 

@@ -17,7 +17,7 @@ from kpatch_lab.guest.image.recipe import recipe_for
 from kpatch_lab.guest.launcher import Launcher
 from kpatch_lab.guest.qemu.command import find_qemu
 from kpatch_lab.postmortem.terminal import require_terminal
-from kpatch_lab.prepare.defconfig import request_for_guests
+from kpatch_lab.prepare.config.defconfig import request_for_guests
 from kpatch_lab.prepare.host_access import guest_settings
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.series.model import Series
@@ -36,6 +36,7 @@ class HostSetup:
     sandboxed: bool
     defconfig: str | None = None  # the one that was asked for
     modules: tuple[ModuleSource, ...] = ()
+    takes_shortcuts: bool = True
 
     def for_guests(self, stated: Iterable[GuestSettings]) -> "HostSetup":
         """With the options that guests need whose settings are these on top of its own."""
@@ -89,7 +90,17 @@ def prepare_host(arch: Arch, series: Series, plan: Plan, sandboxed: bool) -> Hos
     launcher = Launcher(Cache.open(), find_toolchain(arch), qemu)
     launcher.try_machine(settings, bool(plan.kernel) or _has_acpi(request))
     toolchain = find_toolchain(arch, llvm=True) if plan.llvm else launcher.toolchain
-    return HostSetup(arch, toolchain, launcher, request, settings, sandboxed, defconfig, modules)
+    return HostSetup(
+        arch,
+        toolchain,
+        launcher,
+        request,
+        settings,
+        sandboxed,
+        defconfig,
+        modules,
+        not plan.no_shortcuts,
+    )
 
 
 def _has_acpi(request: ConfigRequest) -> bool:

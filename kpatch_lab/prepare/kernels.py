@@ -65,10 +65,12 @@ class Kernels:
             host.request,
             confinement,
             lambda: self.base_config,
+            host.takes_shortcuts,
         )
         self.wanted_options: Config = {}
         self.given_up: Kernels | None = None  # those with a derived config that does not work
         self._plain = self
+        self._not_built: SeriesError | None = None
 
     def with_options(self, wanted_options: Config) -> "Kernels":
         """The plain kernels plus `wanted_options`, which need not survive."""
@@ -114,8 +116,14 @@ class Kernels:
         source = self.trees.patched
         if self.trees.patches:
             config = self.patched_config
-            with self._patches_at_fault(self.trees.patches, self.trees.after_each):
-                kernel = self.builder.build(source, config, self.title("patched"))
+            if self._not_built:
+                raise self._not_built
+            try:
+                with self._patches_at_fault(self.trees.patches, self.trees.after_each):
+                    kernel = self.builder.build(source, config, self.title("patched"))
+            except SeriesError as error:
+                self._not_built = error
+                raise
         else:
             kernel, config = self.base, self.base_config
         with self._module_at_fault():

@@ -16,12 +16,13 @@ from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.guest.snapshot import BootFailed
 from kpatch_lab.postmortem.boot_reports import boot_failure_text
 from kpatch_lab.postmortem.late_boot import idle_boot
-from kpatch_lab.prepare.defconfig import SUBSYSTEMS, may_be_standard
-from kpatch_lab.prepare.derive import derived_kernels
-from kpatch_lab.prepare.fallback import first_that_works
+from kpatch_lab.prepare.config.as_modules import as_modules
+from kpatch_lab.prepare.config.defconfig import SUBSYSTEMS, may_be_standard
+from kpatch_lab.prepare.config.derive import derived_kernels
+from kpatch_lab.prepare.config.fallback import announce, first_that_works
+from kpatch_lab.prepare.config.in_tree_config import choose_in_tree, with_in_tree_config
 from kpatch_lab.prepare.host_access import vet_markers
 from kpatch_lab.prepare.host_setup import HostSetup, prepare_host
-from kpatch_lab.prepare.in_tree_config import choose_in_tree, with_in_tree_config
 from kpatch_lab.prepare.kernels import BaseDoesNotWork, BuiltKernel, Kernels
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.prepare.suite_guests import guests_of_suites
@@ -30,6 +31,10 @@ from kpatch_lab.prepare.trust import wants_sandbox
 from kpatch_lab.series.model import Series
 
 _STANDARD = "The small config does not serve this run, so the kernels ({}) get the standard one."
+_AS_MODULES = (
+    "To spare a link and a boot, guests load these as modules: {}. "
+    "`gate` and --no-shortcuts build them in."
+)
 
 
 def prepare_kernels(
@@ -41,12 +46,13 @@ def prepare_kernels(
     trees: Trees | None = None,
     with_parent: bool = False,
     markers: Sequence[GuestSettings] = (),
+    may_use_modules: bool = False,
 ) -> Kernels:
     """With the config that the series' changes, its guests and its suites need, if that one works.
 
     `first` is the side that the caller needs first. `host` and `trees` are for a caller that has
     them already. `with_parent` also compiles the code that the prerequisites change. `markers` are
-    the guest settings of the checks.
+    the guest settings of the checks. With `may_use_modules`, the changed code need not be built in.
     """
     host = host or prepare_host(
         plan.one_architecture(series), series, plan, wants_sandbox(plan, [series])
@@ -76,6 +82,18 @@ def prepare_kernels(
     if host.request.standard and not host.defconfig:
         events.note(_STANDARD.format(host.arch.name))
     plain = plain_kernels(host)
+    # Built-in code reads the command line and runs its tests in the boot.
+    is_plain_boot = not (
+        choice or host.modules or any(own.cmdline for own in (host.settings, *markers))
+    )
+    if may_use_modules and host.takes_shortcuts and is_plain_boot:
+        with events.without_notes():
+            modular = as_modules(derived := derive(plain))
+        if modular:
+            if derived.wanted_options:
+                announce(derived)
+            events.note(_AS_MODULES.format(", ".join(modular.base.stand_ins)))
+            return modular
     return first_that_works(plain, partial(derive, plain), partial(_require_working_base, first))
 
 

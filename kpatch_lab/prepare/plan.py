@@ -46,6 +46,7 @@ class Plan:
     llvm: bool = False
     no_derive: bool = False
     no_sandbox: bool = False
+    no_shortcuts: bool = False
     # Their guests
     guest: GuestSettings = field(default_factory=GuestSettings)
     keep_dump: bool = False
@@ -117,6 +118,7 @@ class RunPlan(Plan):
     command = "run"
     reviews: ClassVar[bool] = False  # static checks, a build of each patch, and blame
     traces_coverage: ClassVar[bool] = True
+    may_use_modules: ClassVar[bool] = True  # for code that would be built in
     measuring: ClassVar[Measuring] = Measuring.NEVER
 
     against: tuple[str, ...] = ()
@@ -145,6 +147,7 @@ class GatePlan(RunPlan):
     allows_werror = False  # a warning is a finding, and must not end the build
     trusts_series = False
     reviews = True
+    may_use_modules = False
     measuring = Measuring.IF_LIMITED
 
 
@@ -153,6 +156,7 @@ class BenchPlan(RunPlan):
     default_profile = PLAIN
     runs_in_tree_tests = False
     traces_coverage = False
+    may_use_modules = False
     measuring = Measuring.ONLY
 
 

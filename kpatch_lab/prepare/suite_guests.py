@@ -10,8 +10,8 @@ from kpatch_lab.core import events
 from kpatch_lab.core.data import Model, read_toml
 from kpatch_lab.core.settings import SAME_ADDRESSES, GuestSettings
 from kpatch_lab.guest.image.recipe import read_recipe
+from kpatch_lab.prepare.config.in_tree_config import InTreeChoice
 from kpatch_lab.prepare.host_setup import HostSetup
-from kpatch_lab.prepare.in_tree_config import InTreeChoice
 from kpatch_lab.prepare.trees import Trees
 from kpatch_lab.source.c.files import grep
 from kpatch_lab.source.store import GitStore, Source

@@ -50,13 +50,13 @@ def confinement_of(trees: Trees) -> Confinement:
     start = shipped[0] if shipped and not is_history else first.source
     trusted = [trees.found.source, *shipped] if trees.found.is_trusted else []
     trusted += [start] if first.is_trusted else []
-    start_scope = None
+    start_scope = strict_start = None
     if not first.is_trusted:
-        revision = logic_of_tree(trees.store, start) if trees.identity else start.tree
-        start_scope = digest(first.origin, revision)
-    if not trees.identity:
-        parts = [trees.base.commit, trees.patched.commit]
-    else:
+        start_scope = strict_start = digest(first.origin, start.tree)
+        if trees.identity:
+            start_scope = digest(first.origin, logic_of_tree(trees.store, start))
+    parts = commits = [trees.base.commit, trees.patched.commit]
+    if trees.identity:
         # A revision keeps the objects only if its build runs the same programs as the last one.
         sources = [] if is_history else [trees.parent, trees.base, *trees.after_each]
         parts = [trees.identity, *sorted(set(logic_changes(trees.store, start, sources)))]
@@ -66,4 +66,5 @@ def confinement_of(trees: Trees) -> Confinement:
         start=start,
         start_scope=start_scope,
         starts_at_base=start.tree == trees.base.tree,
+        strict_scope=digest(strict_start or start.tree, *commits),
     )

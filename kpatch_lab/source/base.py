@@ -104,6 +104,10 @@ def resolve_commit(tree: Path, ref: str) -> str | None:
     )
 
 
+def release_ref(version: Version, origin: str) -> str:
+    return f"refs/bases/{version}/{origin}"
+
+
 def cached_versions(store: GitStore) -> list[Version]:
     """The releases at hand, the newest first."""
     versions = {base.version for base in _cached_releases(store) if not _is_too_old(base.version)}
@@ -158,7 +162,7 @@ def _fetch_release(store: GitStore, wanted: Version) -> Base:
             with events.stage("source", f"import {tarball.name}") as stage:
                 commit = import_tarball(store, tarball, stage)
             version = Version.of_makefile(store.git("show", f"{commit}:Makefile"), tarball)
-            source = store.remember(f"refs/bases/{version}/{origin}", commit)
+            source = store.remember(release_ref(version, origin), commit)
             if wanted.accepts(version):
                 return Base(source, version, origin)
             tried.append(f"{place}: it holds {version}")

@@ -18,9 +18,9 @@ from kpatch_lab.observe.facts import Yielding
 from kpatch_lab.observe.output import OutputDirectory
 from kpatch_lab.observe.runner import KernelRunner
 from kpatch_lab.postmortem.boot_reports import BUILT_IN, Boot, built_in_runs
+from kpatch_lab.prepare.config.in_tree_config import choose_in_tree
 from kpatch_lab.prepare.exercises import choose_exercises, with_exercise_config
 from kpatch_lab.prepare.host_setup import HostSetup
-from kpatch_lab.prepare.in_tree_config import choose_in_tree
 from kpatch_lab.prepare.kernels import BuiltKernel
 from kpatch_lab.prepare.pipeline import prepare_kernels
 from kpatch_lab.suites.cases import mere_summaries
@@ -63,7 +63,13 @@ def compare_kernels(job: ArchJob, host: HostSetup, out: OutputDirectory) -> Yiel
     if job.adds_options_for_exercises:
         host = with_exercise_config(host, job.plan, exercises)
     kernels = prepare_kernels(
-        job.series, job.plan, "base", host=host, trees=job.trees, markers=markers
+        job.series,
+        job.plan,
+        "base",
+        host=host,
+        trees=job.trees,
+        markers=markers,
+        may_use_modules=job.may_use_modules,
     )
     in_tree = choose_in_tree(job.series, job.plan)
     runner = KernelRunner(kernels, job.plan, job.suite, in_tree, out)

@@ -17,7 +17,7 @@ from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import events
 from kpatch_lab.core.policy import Policy
 from kpatch_lab.observe.facts import Yielding, failure
-from kpatch_lab.prepare.derive import needs_of
+from kpatch_lab.prepare.config.derive import needs_of
 from kpatch_lab.prepare.kernels import Kernels
 from kpatch_lab.source.c.changed_code import is_kernel_code
 from kpatch_lab.source.changes import Blame

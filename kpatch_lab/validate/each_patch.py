@@ -1,6 +1,7 @@
 """Builds a series patch by patch, and blames each error and warning on its patch."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from kpatch_lab.core.policy import Policy
 from kpatch_lab.observe.facts import failure, inconclusive
 from kpatch_lab.prepare.kernels import Kernels
 from kpatch_lab.source.changes import changed_lines, is_prose
+from kpatch_lab.validate.built_steps import BuiltSteps, Step
 from kpatch_lab.validate.old_warnings import OldWarnings
 from kpatch_lab.verdict.result import Finding, Severity
 
@@ -84,12 +86,7 @@ class _Walk:
                 self.builder.compile(
                     workspace, trees.parent, self.kernels.base_config, title, wants_kernel=False
                 )
-            with self.builder.confined(workspace, trees.after_each):
-                for patch, config in zip(trees.patches, self.configs, strict=True):
-                    try:
-                        self._build(workspace, patch.number, config)
-                    except BuildFailed as error:
-                        self.failures[patch.number] = error
+            self._build_each(workspace)
             old = OldWarnings(workspace, trees, base, self.kernels.base_config, bool(self.sparse))
             wanted = {
                 number: [warning for warning in seen if warning.kind in self.wanted]
@@ -99,6 +96,29 @@ class _Walk:
         findings = [*self._build_findings(), *self._warning_findings(new)]
         log = self.failures[max(self.failures)].log if self.failures else ""
         return EachPatch(findings, list(self.failures), self.no_sparse, log)
+
+    def _build_each(self, workspace: Workspace) -> None:
+        trees, settings = self.trees, (__version__, _FORMAT, str(self.wanted), self.sparse)
+        steps = BuiltSteps(self.kernels, self.configs, settings)
+        known = steps.known() if self.builder.takes_shortcuts and not self.keep_each else []
+        for number, step in enumerate(known, 1):
+            self.seen[number], self.no_sparse = step.diagnostics, step.no_sparse
+        with self.builder.confined(workspace, trees.after_each, steps.scope_of_first(len(known))):
+            if known and not isinstance(config := self.configs[len(known) - 1], BuildFailed):
+                source, title = (
+                    trees.after_each[len(known) - 1],
+                    f"patches 1 to {len(known)} at once",
+                )
+                workspace.checkout(source)
+                with suppress(BuildFailed):  # then the next patch has the error too
+                    self.builder.compile(workspace, source, config, title, wants_kernel=False)
+            for number in range(len(known) + 1, len(trees.patches) + 1):
+                try:
+                    self._build(workspace, number, self.configs[number - 1])
+                except BuildFailed as error:
+                    self.failures[number] = error
+                if not self.failures:
+                    steps.keep(number, Step(self.seen.get(number, []), self.no_sparse))
 
     def _config(self, number: int) -> Config | BuildFailed:
         try:

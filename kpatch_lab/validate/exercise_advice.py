@@ -18,7 +18,7 @@ from kpatch_lab.verdict.result import Finding
 
 _VALUES = ("revision", "pick", "base", "tree", "base_config", "defconfig", "profile")
 _LISTS = ("requires", "config", "module", "against")
-_FLAGS = ("llvm", "no_derive", "no_sandbox")
+_FLAGS = ("llvm", "no_derive", "no_sandbox", "no_shortcuts")
 _CHECK = '''"""An exercise as a check. Change it so that it gets to the rest of the changed code."""
 
 import pytest

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kpatch_lab.checks.pytest_runner import Suite
 from kpatch_lab.core.policy import Policy
-from kpatch_lab.prepare.in_tree_config import choose_in_tree
+from kpatch_lab.prepare.config.in_tree_config import choose_in_tree
 from kpatch_lab.prepare.plan import RunPlan
 from kpatch_lab.prepare.trees import Trees
 from kpatch_lab.series.model import Mutant, Series
@@ -38,6 +38,11 @@ class ArchJob:
         plan, has_code = self.plan, any(map(is_kernel_code, self.trees.changed.files))
         is_open = plan.derives(self.series) and not self.has_checks and (has_code or plan.module)
         return bool(plan.exercise or (plan.exercises and is_open))
+
+    @property
+    def may_use_modules(self) -> bool:
+        """Only in the loop of editing and checking. An exercise of the boot needs the real one."""
+        return self.plan.may_use_modules and bool(self.checks) and not self.plan.exercise
 
     @property
     def builds_each_patch(self) -> bool:

@@ -12,8 +12,8 @@ from kpatch_lab.core.errors import LabError
 from kpatch_lab.core.scratch import scratch_directory
 from kpatch_lab.observe.facts import Yielding
 from kpatch_lab.observe.runner import KernelRunner
+from kpatch_lab.prepare.config.in_tree_config import InTreeChoice
 from kpatch_lab.prepare.host_setup import prepare_host
-from kpatch_lab.prepare.in_tree_config import InTreeChoice
 from kpatch_lab.prepare.kernels import BuiltKernel
 from kpatch_lab.prepare.pipeline import prepare_kernels
 from kpatch_lab.probe.sizes import function_sizes

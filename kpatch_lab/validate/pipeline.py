@@ -22,7 +22,7 @@ from kpatch_lab.observe.facts import (
 )
 from kpatch_lab.observe.marked_diff import marked_diff
 from kpatch_lab.observe.output import FinishedRun, OutputDirectory, run_to_result
-from kpatch_lab.prepare.in_tree_config import choose_in_tree, refuse_unknown_targets
+from kpatch_lab.prepare.config.in_tree_config import choose_in_tree, refuse_unknown_targets
 from kpatch_lab.prepare.inputs import revision_to_compare, series_to_judge
 from kpatch_lab.prepare.plan import Measuring, RunPlan
 from kpatch_lab.prepare.trees import NoBaseFits, Trees, compared_with, prepare_trees

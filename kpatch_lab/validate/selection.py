@@ -9,8 +9,8 @@ from kpatch_lab.core.arch import Arch
 from kpatch_lab.core.errors import InputError, suggestion
 from kpatch_lab.core.finding_kind import FindingKind
 from kpatch_lab.observe.facts import SeriesUnderTest, Yielding
+from kpatch_lab.prepare.config.in_tree_config import choose_in_tree
 from kpatch_lab.prepare.exercises import named_exercises
-from kpatch_lab.prepare.in_tree_config import choose_in_tree
 from kpatch_lab.prepare.plan import Measuring, RunPlan
 from kpatch_lab.prepare.trees import Trees
 from kpatch_lab.suites.outside import ADAPTERS

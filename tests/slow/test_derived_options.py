@@ -2,8 +2,12 @@
 
 import pytest
 
-from kpatch_lab.prepare.derive import derived_kernels
-from kpatch_lab.prepare.in_tree_config import InTreeChoice, wished_options, with_in_tree_config
+from kpatch_lab.prepare.config.derive import derived_kernels
+from kpatch_lab.prepare.config.in_tree_config import (
+    InTreeChoice,
+    wished_options,
+    with_in_tree_config,
+)
 from kpatch_lab.prepare.kernels import Kernels
 from kpatch_lab.prepare.pipeline import prepare_kernels
 from kpatch_lab.prepare.plan import Plan

@@ -3,7 +3,7 @@
 import textwrap
 
 from kpatch_lab.build.derive.files import TreeFiles
-from kpatch_lab.prepare.derive import derived_kernels
+from kpatch_lab.prepare.config.derive import derived_kernels
 from tests.support.toy_builds import kernels
 
 EXTRA = "drivers/extra-dev.c"

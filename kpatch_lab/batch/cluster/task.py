@@ -16,8 +16,8 @@ from kpatch_lab.core.errors import InputError
 from kpatch_lab.core.scratch import scratch_directory
 from kpatch_lab.observe.facts import Fact, Yielding, record
 from kpatch_lab.observe.output import OutputDirectory
+from kpatch_lab.prepare.config.in_tree_config import names_outside_suites
 from kpatch_lab.prepare.host_setup import prepare_host
-from kpatch_lab.prepare.in_tree_config import names_outside_suites
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.prepare.trust import require_sandbox
 from kpatch_lab.prepare.user_files import files_of_run, is_fragment, with_what_they_name

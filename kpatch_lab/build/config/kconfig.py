@@ -6,6 +6,7 @@ from pathlib import Path
 from kpatch_lab.build.config.request import Config, ConfigRequest, format_options
 from kpatch_lab.build.failure import BuildFailed
 from kpatch_lab.build.workspace import Workspace
+from kpatch_lab.core.cache import digest
 from kpatch_lab.core.errors import suggestion
 from kpatch_lab.source.c.files import grep
 from kpatch_lab.source.store import GitStore, Source
@@ -40,6 +41,16 @@ def defined_options(store: GitStore, source: Source) -> set[str]:
         (into / "names").write_text("\n".join(re.findall(r"config\s+(\w+)", lines, re.A)))
 
     return set((store.cache.entry("options", source.tree, find) / "names").read_text().split())
+
+
+def tristate_options(store: GitStore, source: Source) -> set[str]:
+    def find(into: Path) -> None:
+        lines = _grep(store, source, "-E", r"^\s*((menu)?config\s|(def_)?tristate\b)")
+        names = re.findall(r"config\s+(\w+).*\n\s*(?:def_)?tristate", lines, re.A)
+        (into / "names").write_text("\n".join(names))
+
+    directory = store.cache.entry("options", digest(source.tree, "tristate"), find)
+    return set((directory / "names").read_text().split())
 
 
 def explain(workspace: Workspace, source: Source, name: str, wanted: str, config: Config) -> str:

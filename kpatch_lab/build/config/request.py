@@ -60,6 +60,18 @@ class ConfigRequest:
         profile = {**parse_options(text, "the standard config"), **self.profile}
         return replace(self, profile=profile, standard=True)
 
+    def as_given(self, arch: Arch) -> "ConfigRequest":
+        """Of a standard one: without what guests and tests have added."""
+        own = parse_options(_defconfig(SMALL) + _defconfig(STANDARD) + arch.config, "the profile")
+        own |= parse_options(arch.standard_config, "the profile")
+        added = self.profile.keys() - own.keys() - self.detectors
+
+        def without(options: Config) -> Config:
+            return {name: value for name, value in options.items() if name not in added}
+
+        profile, required = map(without, (self.profile, self.required))
+        return replace(self, profile=profile, required=required, wished={})
+
     def without_werror(self) -> "ConfigRequest":
         """A warning is then judged against the base's, and does not stop the build."""
         off = {

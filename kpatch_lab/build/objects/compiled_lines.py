@@ -14,13 +14,11 @@ from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.build.objects.records import objects_using, remove_objects
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import events
-from kpatch_lab.source.c.conditionals import Line, read_lines
+from kpatch_lab.source.c.conditionals import Line, in_c, read_lines
 from kpatch_lab.source.c.guards import read_guards
 from kpatch_lab.source.store import Source
 
 _MARKER = re.compile(rb'# (\d+) "(?:\.\./)?([^"]*)"')
-# C and assembly files share such a header, so both branches are compiled.
-_FOR_ASSEMBLY = re.compile(r"[!(]*defined\(__ASSEMBL(Y|ER)__\)\)*")
 _MOST_USERS = 6
 
 
@@ -37,7 +35,7 @@ def compiled_lines(
         marks[path] = {}
         for number in (number for number in numbers if every[number].is_code):
             conditions = every[number].conditions
-            conditions = _in_c(conditions) if path.endswith(".h") else conditions
+            conditions = in_c(conditions) if path.endswith(".h") else conditions
             is_dead = holds(guards.get(number, ()), kernel.config) is False
             is_out = is_dead or path not in kernel.compiled_files
             answer = False if is_out else holds(conditions, kernel.config)
@@ -48,13 +46,9 @@ def compiled_lines(
         every = unsettled[path]
         taken = {every[at].branch for at in seen if at in every and every[at].is_code}
         for number, is_compiled in marks[path].items():
-            if is_compiled and holds(_in_c(every[number].conditions), kernel.config) is None:
+            if is_compiled and holds(in_c(every[number].conditions), kernel.config) is None:
                 marks[path][number] = every[number].branch in taken
     return marks
-
-
-def _in_c(conditions: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(test for test in conditions if not _FOR_ASSEMBLY.fullmatch(test))
 
 
 def _preprocessed(

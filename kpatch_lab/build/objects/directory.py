@@ -29,6 +29,11 @@ class ObjectDirectory:
         return self.records / "source-times"
 
     @property
+    def last_stored(self) -> Path:
+        """Names the kernel that was last stored from these objects, or from their origin."""
+        return self.records / "last-stored"
+
+    @property
     def is_cut_off(self) -> bool:
         return self._marker.exists()
 
@@ -102,7 +107,8 @@ class PrivateDirectory(ObjectDirectory):
         """With the files' times, so that make goes on from where `origin` is."""
         self._copied.unlink(missing_ok=True)
         self._marker.unlink(missing_ok=True)
-        discard(self.path)
+        for directory in (self.path, self.ccache):
+            discard(directory)
         self.records.mkdir(mode=0o700, parents=True, exist_ok=True)
         for directory in (self.path, self.ccache):
             directory.mkdir(exist_ok=True)
@@ -114,9 +120,10 @@ class PrivateDirectory(ObjectDirectory):
         if wanted:
             process.output(["cp", "-a", "--reflink=auto", *wanted, self.path])
             disarm(self.path)
-        self.source_times.unlink(missing_ok=True)
-        with suppress(FileNotFoundError):
-            shutil.copyfile(origin.source_times, self.source_times)
+        for record in (origin.source_times, origin.last_stored):
+            (self.records / record.name).unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                shutil.copyfile(record, self.records / record.name)
         self._copied.touch()
 
     def recover(self) -> None:

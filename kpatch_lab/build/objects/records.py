@@ -84,9 +84,19 @@ def remove_objects(workspace: Workspace, objects: Iterable[str]) -> None:
 
 def linked_objects(workspace: Workspace) -> list[str]:
     """Objects of earlier configs stay in the workspace, so only these count."""
-    built_in = _binutil(workspace, "ar", "t", "vmlinux.a").split()
-    listings = (workspace.objects / f"{module}.mod" for module in module_names(workspace))
-    return built_in + [name for listing in listings for name in listing.read_text().split()]
+    return built_in_objects(workspace) + modular_objects(workspace)
+
+
+def built_in_objects(workspace: Workspace) -> list[str]:
+    return _binutil(workspace, "ar", "t", "vmlinux.a").split()
+
+
+def modular_objects(workspace: Workspace) -> list[str]:
+    return [name for own in module_names(workspace) for name in module_objects(workspace, own)]
+
+
+def module_objects(workspace: Workspace, module: str) -> list[str]:
+    return (workspace.objects / f"{module}.mod").read_text().split()
 
 
 def _binutil(workspace: Workspace, name: str, *args: str) -> str:

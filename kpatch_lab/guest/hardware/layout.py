@@ -65,6 +65,10 @@ class MachineLayout:
     def cmdline(self) -> str:
         return " ".join(dict.fromkeys(filter(None, (slot.device.cmdline for slot in self.slots))))
 
+    @property
+    def can_be_saved(self) -> bool:
+        return all(slot.device.can_be_saved for slot in self.slots)
+
     def arguments(self) -> Iterator[str]:
         """Without the backends, which each start of QEMU gets anew."""
         for slot in sorted(self.slots, key=lambda slot: slot.device.on_bus):  # an IOMMU goes first

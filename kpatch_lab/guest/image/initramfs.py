@@ -4,6 +4,7 @@ import os
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import BinaryIO
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
@@ -37,20 +38,23 @@ class Image:
 
     def initramfs_for(self, cache: Cache, kernel: Kernel) -> Path:
         """The image together with the kernel's modules."""
-        files = sorted(path for path in kernel.guest_files.rglob("*") if path.is_file())
-        if not files:
+        if not any(path.is_file() for path in kernel.guest_files.rglob("*")):
             return self.archive
 
         def write(into: Path) -> None:
             # The kernel unpacks archives that follow one another.
             with Path(shutil.copyfile(self.archive, into / "initramfs")).open("ab") as stream:
-                archive = CpioWriter(stream)
-                for path in files:
-                    archive.file(str(path.relative_to(kernel.guest_files)), path.read_bytes())
-                archive.finish()
+                write_modules(kernel, stream)
 
         key = digest(self.archive.parent.name, kernel.key)
         return cache.entry("images", key, write) / "initramfs"
+
+
+def write_modules(kernel: Kernel, stream: BinaryIO) -> None:
+    archive = CpioWriter(stream)
+    for path in sorted(path for path in kernel.guest_files.rglob("*") if path.is_file()):
+        archive.file(str(path.relative_to(kernel.guest_files)), path.read_bytes())
+    archive.finish()
 
 
 def make_image(cache: Cache, toolchain: Toolchain, settings: GuestSettings) -> Image:

@@ -10,6 +10,8 @@ _CONDITIONAL = re.compile(r"\s*#\s*(if|ifdef|ifndef|elif|else|endif)\b(.*)", re.
 _GUARD = re.compile(
     r"!defined\((\w+_[Hh](?:_\w*)?)\)(\s*\|\|\s*defined\(TRACE_HEADER_MULTI_READ\))?"
 )
+# C and assembly files share such a header, so both branches are compiled.
+_FOR_ASSEMBLY = re.compile(r"[!(]*defined\(__ASSEMBL(Y|ER)__\)\)*")
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,10 @@ class Line:
     is_code: bool  # not blank, a comment, or an #if, #else or #endif
     conditions: tuple[str, ...]  # preprocessor expressions, all of which must hold
     branch: int  # the line of the innermost #if, #elif or #else, or 0
+
+
+def in_c(conditions: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(test for test in conditions if not _FOR_ASSEMBLY.fullmatch(test))
 
 
 def read_lines(text: str) -> dict[int, Line]:

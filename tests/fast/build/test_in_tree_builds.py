@@ -15,7 +15,7 @@ from kpatch_lab.build.userspace.selftests import SELFTESTS, build_selftests
 from kpatch_lab.core.arch import load_arch
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.core.settings import GuestSettings
-from kpatch_lab.prepare.in_tree_config import InTreeChoice, choose_in_tree, wished_options
+from kpatch_lab.prepare.config.in_tree_config import InTreeChoice, choose_in_tree, wished_options
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.series.model import Series
 from kpatch_lab.series.reader import read_series

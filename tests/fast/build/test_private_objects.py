@@ -3,7 +3,6 @@
 import os
 import subprocess
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -163,9 +162,10 @@ def test_pruning_counts_them_apart_and_takes_them_first(repo):
     cache = Cache.open()
     items = survey(cache)
     (own,) = (item for item in items if item.kind == "series-objects")
-    counted = total([item for item in items if item.kind in ("workspaces", own.kind)])
-    (workspace,) = Path("cache/workspaces").iterdir()
-    assert counted == int(subprocess.check_output(["du", "-slB1", workspace]).split()[0])
+    sharing = [item for item in items if item.kind in ("workspaces", own.kind, "kernels")]
+    paths = [item.path for item in sharing if item is not own]
+    on_disk = int(subprocess.check_output(["du", "-scB1", *paths]).split()[-2])
+    assert total(sharing) == pytest.approx(on_disk, abs=16)  # a file's shares are rounded
 
     os.utime(own.path, (0, 0))
     assert prune(cache, total(items) - own.size // 2).removed == [replace(own, last_used=0)]

@@ -6,16 +6,16 @@ import pytest
 
 from kpatch_lab.core.arch import load_arch
 from kpatch_lab.core.errors import LabError
-from kpatch_lab.guest import launcher
+from kpatch_lab.guest import booting
 
 
 def saves(monkeypatch, arch, *wakes):
     guest = Mock()
     guest.kernel.arch = load_arch(arch)
-    monkeypatch.setattr(launcher, "_UNTIL_IDLE", 0)
-    monkeypatch.setattr(launcher, "replace", Mock())
-    monkeypatch.setattr(launcher, "_wakes", Mock(side_effect=wakes))
-    launcher._save(guest, Mock(), Mock())
+    monkeypatch.setattr(booting, "_UNTIL_IDLE", 0)
+    monkeypatch.setattr(booting, "replace", Mock())
+    monkeypatch.setattr(booting, "_wakes", Mock(side_effect=wakes))
+    booting._save(guest, Mock(), Mock())
     return guest.machine.save.call_count
 
 

@@ -6,7 +6,7 @@ from kpatch_lab.build.config.request import config_request
 from kpatch_lab.core.arch import load_arch
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.core.settings import GuestSettings
-from kpatch_lab.prepare.defconfig import request_for_guests
+from kpatch_lab.prepare.config.defconfig import request_for_guests
 from kpatch_lab.prepare.pipeline import prepare_kernels
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.series.reader import read_series

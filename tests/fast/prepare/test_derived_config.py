@@ -6,8 +6,8 @@ import pytest
 
 from kpatch_lab.core import events
 from kpatch_lab.core.policy import Policy
-from kpatch_lab.prepare.derive import derived_kernels, options_to_compile
-from kpatch_lab.prepare.fallback import first_that_works
+from kpatch_lab.prepare.config.derive import derived_kernels, options_to_compile
+from kpatch_lab.prepare.config.fallback import first_that_works
 from kpatch_lab.prepare.kernels import BaseDoesNotWork
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.series.model import Patch, Series

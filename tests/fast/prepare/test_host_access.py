@@ -93,7 +93,7 @@ def test_host_image_is_refused_for_a_foreign_architecture():
 
 
 def setup_for(config, settings):
-    kernel = SimpleNamespace(config=config, external_modules=(), prebuilt=None)
+    kernel = SimpleNamespace(config=config, external_modules=(), stand_ins=(), prebuilt=None)
     return plan_setup(kernel, settings, lay_out(X86, settings), 1)
 
 

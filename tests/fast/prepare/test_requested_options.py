@@ -6,9 +6,9 @@ from kpatch_lab.build.config.request import config_request
 from kpatch_lab.build.userspace.selftests import SELFTESTS
 from kpatch_lab.core import events
 from kpatch_lab.core.errors import InputError
-from kpatch_lab.prepare.derive import derived_kernels
-from kpatch_lab.prepare.fallback import announce
-from kpatch_lab.prepare.in_tree_config import InTreeChoice, with_in_tree_config
+from kpatch_lab.prepare.config.derive import derived_kernels
+from kpatch_lab.prepare.config.fallback import announce
+from kpatch_lab.prepare.config.in_tree_config import InTreeChoice, with_in_tree_config
 from kpatch_lab.prepare.kernels import Kernels
 from tests.support.toy_builds import ARCH, append, kernels, toy_host
 

@@ -6,7 +6,7 @@ from kpatch_lab.build.userspace.selftests import SELFTESTS
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.guest.image.recipe import read_recipe
-from kpatch_lab.prepare.in_tree_config import InTreeChoice, refuse_unknown_targets
+from kpatch_lab.prepare.config.in_tree_config import InTreeChoice, refuse_unknown_targets
 from kpatch_lab.prepare.suite_guests import selftest_guest
 from tests.support.toy_builds import kernels
 

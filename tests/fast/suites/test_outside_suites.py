@@ -8,7 +8,7 @@ import pytest
 from kpatch_lab.core.arch import load_arch
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.core.settings import GuestSettings
-from kpatch_lab.prepare.in_tree_config import choose_in_tree
+from kpatch_lab.prepare.config.in_tree_config import choose_in_tree
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.series.model import Series
 from tests.support import outside_suites

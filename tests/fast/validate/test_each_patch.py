@@ -1,17 +1,20 @@
 """The toy kernel, built patch by patch."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from kpatch_lab.build.objects.compiled_lines import compiled_lines
+from kpatch_lab.core import events
 from kpatch_lab.core.policy import Policy
 from kpatch_lab.observe.facts import of_type, record
+from kpatch_lab.prepare.kernels import Kernels
 from kpatch_lab.report import not_run
 from kpatch_lab.validate.each_patch import build_each_patch
 from kpatch_lab.verdict.result import Review
 from tests.support.results import check, result
-from tests.support.toy_builds import append, compiled, kernels, says
+from tests.support.toy_builds import append, compiled, kernels, says, with_script
 
 UNUSED = "\nstatic void {0}(void)\n{{\n\tint {1};\n}}\nvoid (*use_{0})(void) = {0};\n"
 
@@ -157,3 +160,53 @@ def test_lines_count_as_compiled_only_where_the_preprocessor_keeps_them(repo):
     marks = compiled_lines(both.builder, both.trees.patched, both.patched, lines)
     assert [marks["kernel/speed.c"].get(at) for at in lines["kernel/speed.c"]] == [*rows.values()]
     assert marks["drivers/extra-dev.c"] == {1: False}
+
+
+def titles_of_builds(work):
+    seen = []
+    with events.subscribed(lambda event: isinstance(event, events.Finished) and seen.append(event)):
+        result = work()
+    return result, {own.stage.title: own.stage.outcome for own in seen if own.stage.name == "build"}
+
+
+def as_gate(repo):
+    """Unlike a run's, its series has no identity."""
+    both = kernels(repo, sandboxed=True)
+    return Kernels(both.host, replace(both.trees, identity=""))
+
+
+def test_a_new_patch_does_not_build_the_earlier_ones_again(repo):
+    append(repo, "kernel/speed.c", UNUSED.format("one", "idle"))
+    append(repo, "kernel/answer.c", "/* Two. */\n")
+    first = build_each_patch(as_gate(repo), Policy(sparse="off"), False)
+    append(repo, "kernel/main.c", "/* Three. */\n")
+    both = as_gate(repo)
+    second, built = titles_of_builds(lambda: build_each_patch(both, Policy(sparse="off"), False))
+
+    assert [finding.patch for finding in second.findings] == [1]
+    assert second.findings == first.findings
+    assert built["build patches 1 to 2 at once"] == "0 objects"
+    assert [title for title in built if "/3" in title] == ["build patch 3/3 (x86_64)"]
+    assert compiled(both.patched) == {"kernel/main.o"}
+
+
+def test_a_later_patch_has_no_say_in_what_is_kept_of_an_earlier_one(repo):
+    append(repo, "kernel/speed.c", "/* One. */\n")
+    with_script(repo, "sed s/slow/poisoned/ ../kernel/speed.c | gcc -c -x c - -o kernel/speed.o\n")
+    build_each_patch(as_gate(repo), Policy(sparse="off"), False)
+    repo.git("reset", "-q", "--hard", "HEAD^")
+    append(repo, "kernel/answer.c", "/* Two. */\n")
+    both = as_gate(repo)
+    _, built = titles_of_builds(lambda: build_each_patch(both, Policy(sparse="off"), False))
+
+    assert "build patch 1/2 (x86_64)" not in built
+    assert says(both.patched) == "42 slow"
+
+
+def test_a_run_takes_the_kernel_of_a_gate_and_never_the_other_way(repo, shim):
+    append(repo, "kernel/speed.c", "/* One. */\n")
+    of_a_run = kernels(repo, sandboxed=True).patched
+    of_a_gate = as_gate(repo).patched
+    shim("make", "exit 1")
+
+    assert of_a_run != of_a_gate == kernels(repo, sandboxed=True).patched

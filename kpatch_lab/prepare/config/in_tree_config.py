@@ -16,7 +16,7 @@ from kpatch_lab.build.userspace.selftests import SELFTESTS
 from kpatch_lab.core import events
 from kpatch_lab.core.arch import Arch
 from kpatch_lab.core.errors import InputError, suggestion
-from kpatch_lab.prepare.derive import options_to_compile
+from kpatch_lab.prepare.config.derive import options_to_compile
 from kpatch_lab.prepare.host_setup import HostSetup
 from kpatch_lab.prepare.kernels import Kernels, listed
 from kpatch_lab.prepare.plan import Plan
