@@ -1,4 +1,4 @@
-"""virtme-ng, in an environment and on trees of its own."""
+"""virtme-ng, in an environment and on a tree of its own."""
 
 import json
 import os
@@ -8,7 +8,10 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pexpect
@@ -19,6 +22,7 @@ from kpatch_lab.guest.qemu.accelerator import choose_accelerator
 from kpatch_lab.source.store import GitStore, Source
 
 RELEASE = "virtme-ng==1.42"
+_OBJECTS = f"O={OBJECTS}"  # it builds beside the sources, as the lab does
 
 
 class NoAnswer(SystemExit):
@@ -38,18 +42,35 @@ def install(folder: Path) -> Path:
 class Peer:
     programs: Path
     tree: Path
-    config: Path | None  # with one, it builds in a folder beside the sources, as the lab does
+    config: Path
 
-    @property
-    def _objects(self) -> list[str]:
-        return [f"O={OBJECTS}"] if self.config else []
+    def show(self, files: Mapping[str, str], original: Callable[[str], str]) -> None:
+        """Make `files` all that differs from the base. The others keep their times."""
+        record = self.tree.with_suffix(".edited")
+        earlier = record.read_text().split() if record.exists() else []
+        record.write_text("\n".join({*earlier, *files}))
+        for name in {*earlier, *files}:
+            if (self.tree / name).read_text() != (text := files.get(name) or original(name)):
+                (self.tree / name).write_text(text)
+        record.write_text("\n".join(files))
 
-    def write(self, name: str, text: str) -> None:
-        if (self.tree / name).read_text() != text:
-            (self.tree / name).write_text(text)
+    def symbols_of(self, source: str) -> tuple[set[str], set[str]] | None:
+        """Those that it defines, and those that it needs. None if it does not compile alone."""
+        with suppress(subprocess.CalledProcessError):
+            self.make(name := f"{source[:-2]}.o")
+            listed = subprocess.check_output(["nm", "-gP", self.tree / OBJECTS / name], text=True)
+            kinds = dict(row.split()[:2] for row in listed.splitlines())
+            needed = {symbol for symbol, kind in kinds.items() if kind == "U"}
+            return kinds.keys() - needed, needed
+        return None
+
+    @cached_property
+    def exported(self) -> set[str]:
+        rows = (self.tree / OBJECTS / "Module.symvers").read_text().splitlines()
+        return {row.split()[1] for row in rows if row.split()[2] == "vmlinux"}
 
     def build(self) -> None:
-        child = self._spawn("--build", *self._objects)
+        child = self._spawn("--build", _OBJECTS)
         said = child.read()
         if child.wait():
             raise SystemExit(f"vng --build failed:\n{said[-3000:]}")
@@ -57,27 +78,23 @@ class Peer:
     def run(self, command: str, expected: str) -> None:
         native = choose_accelerator(load_arch("x86_64")).name == "kvm"
         emulated = [] if native else ["--disable-kvm", "--force-9p"]
-        # A kernel without block devices has no default for it.
-        root = ["--append", "root=/dev/root"] if self.config else []
-        child = self._spawn(*emulated, *root, *self._objects, "--exec", command)
+        child = self._spawn(*emulated, "--append", "root=/dev/root", _OBJECTS, "--exec", command)
         if child.expect_exact([expected, pexpect.EOF, pexpect.TIMEOUT], timeout=600):
             child.close(force=True)
             raise NoAnswer(f"vng did not show {expected}:\n{child.before[-3000:]}")
-        if self.config:
-            # The lab's config has no ACPI to power off with. The peer is spared that wait.
-            os.killpg(child.pid, signal.SIGTERM)
+        os.killpg(child.pid, signal.SIGTERM)  # it is spared the wait for its power-off
         child.read()
         child.wait()
 
-    def make(self) -> str:
+    def make(self, *targets: str) -> str:
         jobs = f"-j{len(os.sched_getaffinity(0))}"
-        argv = ["make", jobs, "LOCALVERSION=-virtme", *self._objects]
-        return subprocess.check_output(argv, cwd=self.tree, text=True)
+        argv = ["make", jobs, "LOCALVERSION=-virtme", _OBJECTS, *targets]
+        return subprocess.check_output(argv, cwd=self.tree, text=True, stderr=subprocess.STDOUT)
 
     def cold_build(self, store: GitStore, source: Source) -> float:
         """Seconds for `vng --build` on a fresh tree. The tree and its figure are kept."""
         record = self.tree.with_suffix(".json")
-        wanted = {"tree": source.tree, "config": self.config and self.config.read_text()}
+        wanted = {"tree": source.tree, "config": self.config.read_text()}
         if record.exists() and (kept := json.loads(record.read_text()))["of"] == wanted:
             return kept["seconds"]
         record.unlink(missing_ok=True)
@@ -86,13 +103,12 @@ class Peer:
         index = {"GIT_INDEX_FILE": f"{self.tree}.index", "GIT_WORK_TREE": str(self.tree)}
         Path(index["GIT_INDEX_FILE"]).unlink(missing_ok=True)
         store.git("-C", str(self.tree), "read-tree", "--reset", "-u", source.tree, env=index)
-        if self.config:
-            (self.tree / OBJECTS).mkdir()
-            shutil.copyfile(self.config, self.tree / OBJECTS / ".config")
+        (self.tree / OBJECTS).mkdir()
+        shutil.copyfile(self.config, self.tree / OBJECTS / ".config")
         start, before = time.monotonic(), sum(os.times()[2:4])
         self.build()
         seconds, spent = time.monotonic() - start, sum(os.times()[2:4]) - before
-        if self.config and _options(self.config) != _options(self.tree / OBJECTS / ".config"):
+        if _options(self.config) != _options(self.tree / OBJECTS / ".config"):
             raise SystemExit("vng changed the config that it was given")
         record.write_text(json.dumps({"of": wanted, "seconds": seconds, "cpu_seconds": spent}))
         return seconds

@@ -14,7 +14,7 @@ permissions:
 jobs:
   gate:
     runs-on: ubuntu-24.04
-    timeout-minutes: 180
+    timeout-minutes: 240
     steps:
       - uses: actions/checkout@v4
         with:
@@ -37,13 +37,28 @@ jobs:
       - name: Let bubblewrap create user namespaces
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
 
-      # An entry cannot be changed, so each run restores the newest one and saves its own.
+      # An older commit's archive still has most of the objects.
       - uses: actions/cache/restore@v4
-        id: cache
+        id: base
         with:
-          path: ~/.cache/kpatch-lab
-          key: kpatch-lab-x86_64-${{ github.run_id }}-${{ github.run_attempt }}
+          path: base.zip
+          key: kpatch-lab-x86_64-${{ github.sha }}
           restore-keys: kpatch-lab-x86_64-
+
+      - name: Import the base
+        if: ${{ steps.base.outputs.cache-matched-key != '' }}
+        run: kpatch-lab cache --import base.zip
+
+      # Before the series has run any code.
+      - name: Build and export the base
+        if: ${{ steps.base.outputs.cache-hit != 'true' }}
+        run: kpatch-lab cache --export base.zip --tree linux --base HEAD
+
+      - uses: actions/cache/save@v4
+        if: ${{ steps.base.outputs.cache-hit != 'true' }}
+        with:
+          path: base.zip
+          key: ${{ steps.base.outputs.cache-primary-key }}
 
       - name: Gate
         timeout-minutes: 150
@@ -63,12 +78,6 @@ jobs:
         with:
           name: kpatch-lab
           path: result
-
-      - uses: actions/cache/save@v4
-        if: ${{ !cancelled() && steps.cache.outcome == 'success' }}
-        with:
-          path: ~/.cache/kpatch-lab
-          key: ${{ steps.cache.outputs.cache-primary-key }}
 
       - name: Post to Patchwork
         if: ${{ !cancelled() && vars.PATCHWORK_URL != '' && hashFiles('result/result.json') != '' }}

@@ -16,21 +16,36 @@ variables:
     - python3 -m venv /opt/lab
     - /opt/lab/bin/pip install -- "${KPATCH_LAB_SOURCE:?must be a path or a git+https URL}"
 
-gate:
+.build:
   extends: .lab
-  rules:
-    - if: $SERIES
   # A runner whose containers may create user namespaces and mount /proc, as bubblewrap does.
   tags: [privileged]
   timeout: 3 hours
   variables:
     GIT_DEPTH: "0" # for base-commit: and Fixes: tags
-    KPATCH_LAB_CACHE: $CI_PROJECT_DIR/.kpatch-lab-cache # GitLab caches only below the project
+
+# It runs for each push to the default branch, and never beside a series.
+base:
+  extends: .build
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   cache:
     key: kpatch-lab-x86_64
-    paths: [.kpatch-lab-cache]
-    when: always
+    paths: [base.zip]
   script:
+    - test ! -e base.zip || /opt/lab/bin/kpatch-lab cache --import base.zip
+    - /opt/lab/bin/kpatch-lab cache --export base.zip --tree . --base HEAD
+
+gate:
+  extends: .build
+  rules:
+    - if: $SERIES
+  cache:
+    key: kpatch-lab-x86_64
+    paths: [base.zip]
+    policy: pull
+  script:
+    - test ! -e base.zip || /opt/lab/bin/kpatch-lab cache --import base.zip
     - mkdir -p result
     - /opt/lab/bin/kpatch-lab gate --tree . --out result --format junit -- "$SERIES" >result/junit.xml
   artifacts:
