@@ -6,6 +6,7 @@ That would make most error paths look taken, so a branch that only leaves needs 
 """
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -54,9 +55,29 @@ class Execution:
 
     def _of_place(self, function: Function, path: _Path, within: bool) -> bool | None:
         ran = self._of_statement(function, path) if within else self._of_gap(function, path)
+        if ran and self._only_its_twin_ran(function, path):
+            return False
         if ran and not self.trusts_exits and self._is_bare_exit(path):
             return self._was_taken(function, path)
         return ran
+
+    def _only_its_twin_ran(self, function: Function, path: _Path) -> bool:
+        """Branches that end alike share that code, under the lines of any one of them."""
+        texts = Counter(own.text for own in function.body.walk())
+        block, index = path[-1]
+        inner = (own for first in block.statements[index : index + 1] for own in first.walk())
+        if all(texts[own.text] == 1 for own in inner):
+            return False
+        for block, index in reversed(path):
+            own = block.statements[index]
+            if own.kind is Kind.IF and _any(self.starts, own.lines) is False:
+                return True
+            for earlier in reversed(block.statements[:index]):
+                if earlier.kind is Kind.LABEL:
+                    return False
+                if texts[earlier.text] == 1 and (ran := self._own(earlier)) is not None:
+                    return not ran
+        return False
 
     def _is_bare_exit(self, path: _Path) -> bool:
         """Whether it is in a branch that ends in a jump, and in which no statement starts."""

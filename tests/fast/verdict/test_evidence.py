@@ -126,6 +126,29 @@ def test_an_instruction_of_a_way_out_counts_only_apart_from_the_test(given, expe
     assert execution.of_cut(function, 4) is expected
 
 
+TWINS = """int f(void)
+{
+if (node) {
+err = drop_node();
+if (!err)
+err = init();
+} else {
+err = drop_leaf();
+if (!err)
+err = init();
+}
+}"""
+
+
+@pytest.mark.parametrize("leaf_ran", [False, True])
+def test_the_shared_end_of_two_branches_counts_only_for_one_that_ran(leaf_ran):
+    (function,) = read_functions(CText(TWINS))
+    execution = Execution({3: True, 4: True, 5: True, 8: leaf_ran, 9: leaf_ran, 10: True}, {})
+
+    assert [execution.of_line(function, line) for line in (5, 9, 10)] == [True, leaf_ran, leaf_ran]
+    assert execution.of_cut(function, 10) is leaf_ran
+
+
 @pytest.mark.parametrize(
     ("patches", "given", "expected"),
     [
