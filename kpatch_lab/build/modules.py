@@ -5,6 +5,7 @@ import shutil
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -14,6 +15,7 @@ from kpatch_lab.core.errors import InputError
 
 # Beyond this, modules weigh on the guest's memory.
 _MANY_BYTES = 8 << 20
+_DAMAGE = (struct.error, LookupError, ValueError, OverflowError, MemoryError)
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def read_module(path: Path, label: str) -> Module:
             offset, size = sections[b".modinfo"]
             file.seek(offset)
             text = file.read(size).decode(errors="replace")
-    except (struct.error, LookupError, ValueError, OverflowError, MemoryError) as error:
+    except _DAMAGE as error:
         raise InputError(f"{label} is no kernel module, or is cut short.") from error
     info = [entry.partition("=") for entry in text.split("\0")]
 
@@ -51,6 +53,17 @@ def read_module(path: Path, label: str) -> Module:
         tuple(values("alias")),
         b".debug_info" in sections,
     )
+
+
+def read_sections(path: Path, *names: bytes) -> list[bytes]:
+    """Those of them that it has. A file that is no module has none."""
+    found = []
+    with suppress(*_DAMAGE), path.open("rb") as file:
+        sections = _sections(file)
+        for offset, size in (sections[name] for name in names if name in sections):
+            file.seek(offset)
+            found.append(file.read(size))
+    return found
 
 
 def are_many(paths: Iterable[Path]) -> bool:

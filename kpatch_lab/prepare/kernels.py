@@ -272,12 +272,14 @@ class Kernels:
             events.note(f"The series changes the config: {listed(changed)}.")
         return config
 
+    def kconfig_changes(self, old: Source, new: Source) -> list[str]:
+        changed = self.trees.store.changed_blobs(old, new).items()
+        return [f"{path} {blob}" for path, blob in changed if _SHAPES_THE_CONFIG.fullmatch(path)]
+
     def _carried(
         self, old: Source, config: Config, new: Source, title: str, added: Config
     ) -> Config:
-        changed = self.trees.store.changed_blobs(old, new).items()
-        shaping = [f"{path} {blob}" for path, blob in changed if _SHAPES_THE_CONFIG.fullmatch(path)]
-        if not shaping:
+        if not (shaping := self.kconfig_changes(old, new)):
             return config
         kind = digest(old.tree, *shaping)
         return self.builder.configure(new, title, on_top(config, added), kind)

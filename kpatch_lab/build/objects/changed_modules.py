@@ -4,10 +4,8 @@ import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-
 from kpatch_lab.build.kernel import Kernel
+from kpatch_lab.build.modules import read_sections
 
 
 def changed_modules(kernel: Kernel, changed: Mapping[str, Collection[str]]) -> set[str]:
@@ -26,20 +24,13 @@ def changed_modules(kernel: Kernel, changed: Mapping[str, Collection[str]]) -> s
         directory = str(file.parent.relative_to(kernel.directory / "modules"))
         beside = (path for path in headers if f"{path}/".startswith(f"{directory}/"))
         wanted = sources | inlined | {os.fsencode(os.path.basename(path)) for path in beside}
-        if not wanted.isdisjoint(_debug_names(file)):
+        names = _debug_names(file)
+        # The compiler names sources from a directory below the tree.
+        if any(b"\0%s%s\0" % (up, own) in names for own in wanted for up in (b"", b"../")):
             found.add(name)
     return found
 
 
-def _debug_names(module: Path) -> set[bytes]:
-    """Of its functions and files. The compiler names sources from a directory below the tree."""
-    with module.open("rb") as file:
-        try:
-            sections = [
-                section.data()
-                for section in ELFFile(file).iter_sections()
-                if section.name in (".debug_str", ".debug_line_str")
-            ]
-        except ELFError:
-            return set()
-    return {name.removeprefix(b"../") for name in b"\0".join(sections).split(b"\0")}
+def _debug_names(module: Path) -> bytes:
+    """Of its functions and files, each between two NULs."""
+    return b"\0".join([b"", *read_sections(module, b".debug_str", b".debug_line_str"), b""])

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from kpatch_lab.build.builder import Builder
 from kpatch_lab.build.config.request import Config, format_options, on_top
@@ -12,6 +13,7 @@ from kpatch_lab.build.derive.search import Problem, find_despite_detectors, with
 from kpatch_lab.build.derive.stored import remembered
 from kpatch_lab.build.derive.users import Users
 from kpatch_lab.build.failure import BuildFailed
+from kpatch_lab.core.cache import digest
 from kpatch_lab.prepare.kernels import BaseDoesNotWork, Kernels
 from kpatch_lab.source.c.changed_code import is_kernel_code
 from kpatch_lab.source.changes import Blame
@@ -42,8 +44,14 @@ def derived_kernels(plain: Kernels, undefined: Collection[str] = ()) -> Kernels:
             _problem(after, code, changed.added, Users(after).of(trees.changed_code, code)),
             _problem(before, gone, changed.removed, before.of_symbols(undefined)),
         ]
+        # Most edits ask what the last one did, and reading the Kconfig files takes seconds.
+        kind = digest(trees.base.tree, *plain.kconfig_changes(trees.base, trees.patched))
+        asked = [repr((own.goals, own.code, own.firm, sorted(own.modular))) for own in problems]
+        return remembered(builder, Source(kind, kind), [*key, *asked], partial(solve, problems))
+
+    def solve(problems: Sequence[Problem]) -> dict[str, str]:
         request = builder.request
-        fixed = request.fixed_in(patched_config)
+        fixed = request.fixed_in(problems[0].config)
         if not (
             wanted_options := find_despite_detectors(problems, fixed, request.yielding, configs)
         ):

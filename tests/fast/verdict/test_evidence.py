@@ -136,7 +136,7 @@ err = init();
 err = drop_leaf();
 if (!err)
 err = init();
-}
+	}
 }"""
 
 
