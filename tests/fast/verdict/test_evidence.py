@@ -132,7 +132,7 @@ if (node) {
 err = drop_node();
 if (!err)
 err = init();
-} else {
+	} else {
 err = drop_leaf();
 if (!err)
 err = init();
