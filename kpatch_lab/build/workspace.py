@@ -19,6 +19,7 @@ from kpatch_lab.build.objects.directory import (
     private_directories,
 )
 from kpatch_lab.build.objects.power_cut import SyncStamp
+from kpatch_lab.build.objects.recycling import size_of
 from kpatch_lab.build.toolchain import HOST_TOOLS, Toolchain
 from kpatch_lab.core import capacity, process
 from kpatch_lab.core.cache import PRIVATE_OBJECTS, digest, write_atomically
@@ -29,7 +30,8 @@ from kpatch_lab.core.supervisor import DiskNearlyFull, Done, supervise
 from kpatch_lab.source.store import GitStore, Source
 
 _ABOUT_RUSTC = ("CONFIG_RUSTC_", "CONFIG_RUST_IS_AVAILABLE=")
-_MOST_PRIVATE = 8  # object directories of one workspace
+_FEWEST_PRIVATE, _MOST_PRIVATE = 3, 8  # object directories of one workspace
+_ROOM_FOR_PRIVATE = 8 << 30
 
 
 class Workspace:
@@ -92,15 +94,25 @@ class Workspace:
         directory = self._kept_for(scope)
         if directory.copied_at is None:
             directory.remove()
-            for oldest in private_directories(self._kept)[_MOST_PRIVATE - 1 :]:
+            oldest = self._oldest_copies()
+            spare = oldest[0] if oldest and self.takes_shortcuts else None
+            directory.copy_from(self.directory, spare=spare)
+            for own in oldest:
                 with suppress(FileNotFoundError):
-                    oldest.remove()
-        if afresh or directory.copied_at is None:
+                    own.remove()
+        elif afresh:
             directory.copy_from(self.directory)
         else:
             directory.recover()
         with self._using(directory):
             yield
+
+    def _oldest_copies(self) -> list[PrivateDirectory]:
+        """Those that make way for a new one."""
+        copies = private_directories(self._kept)
+        size = next(filter(None, (size_of(own.inventory) for own in copies)), 1)
+        most = min(max(_ROOM_FOR_PRIVATE // size, _FEWEST_PRIVATE), _MOST_PRIVATE)
+        return copies[most - 1 :]
 
     @contextmanager
     def with_throwaway_objects(self) -> Iterator[None]:

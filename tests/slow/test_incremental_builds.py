@@ -1,10 +1,8 @@
 """A kernel that was built on from another has the same code and data as a clean build."""
 
-import hashlib
 from dataclasses import replace
 
 import pytest
-from elftools.elf.elffile import ELFFile
 
 from kpatch_lab.build.builder import Builder
 from kpatch_lab.build.confinement import discard
@@ -13,8 +11,8 @@ from kpatch_lab.prepare.pipeline import prepare_kernels
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.series.reader import read_series
 from tests.support.lab import base_file, diff, write_patch
+from tests.support.objects import loaded_sections
 
-ALLOCATED = 2
 FUNCTION = "int lab_{0}(void);\nint lab_{0}(void)\n{{\n\treturn {1};\n}}\n"
 USER = f"""#include "lab.h"
 #ifndef LAB_FLAG
@@ -69,25 +67,7 @@ def write_steps(directory):
 
 
 def code_and_data(objects):
-    found = {}
-    for name in ("vmlinux", "kernel/lab-module.ko"):
-        with (objects / name).open("rb") as file:
-            for section in ELFFile(file).iter_sections():
-                if section["sh_flags"] & ALLOCATED:
-                    content = hashlib.sha256(without_build_id(section)).hexdigest()
-                    found[name, section.name] = (section["sh_addr"], section["sh_size"], content)
-                elif section.name in (".debug_info", ".debug_line", ".debug_loclists"):
-                    found[name, section.name] = section["sh_size"]
-    return found
-
-
-def without_build_id(section):
-    """It is a hash of the debug info too, which names the directory of the build."""
-    data = section.data()
-    for note in section.iter_notes() if section["sh_type"] == "SHT_NOTE" else ():
-        if (note["n_name"], note["n_type"]) == ("GNU", "NT_GNU_BUILD_ID"):
-            data = data.replace(bytes.fromhex(note["n_desc"]), b"")
-    return data
+    return [loaded_sections(objects / name) for name in ("vmlinux", "kernel/lab-module.ko")]
 
 
 @pytest.fixture

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from kpatch_lab.build.checkout import COMPLETE, has_sound_times
 from kpatch_lab.build.confinement import disarm, discard
+from kpatch_lab.build.objects.recycling import Inventory, make_like, read_inventory, take_inventory
 from kpatch_lab.core import events, process
 
+_INVENTORY = "inventory"
 # No step of kbuild leaves one of these empty.
 _NEVER_EMPTY = ("*.o", "*.a", "*.ko", "*.s", "*.lds", "*.c", "*.cmd", "*Image", "*auto*conf*")
 
@@ -103,15 +105,37 @@ class PrivateDirectory(ObjectDirectory):
             return self._copied.stat().st_mtime_ns
         return None
 
-    def copy_from(self, origin: ObjectDirectory, part: str = ".") -> None:
-        """With the files' times, so that make goes on from where `origin` is."""
+    @property
+    def inventory(self) -> Inventory:
+        """Of its files as they were copied. Empty unless those were the shared ones."""
+        return read_inventory(self.records / _INVENTORY)
+
+    def copy_from(
+        self, origin: ObjectDirectory, part: str = ".", spare: "PrivateDirectory | None" = None
+    ) -> None:
+        """With the files' times, so that make goes on from where `origin` is.
+
+        It takes over what `spare` still has of them.
+        """
         self._copied.unlink(missing_ok=True)
         self._marker.unlink(missing_ok=True)
         for directory in (self.path, self.ccache):
             discard(directory)
         self.records.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for directory in (self.path, self.ccache):
-            directory.mkdir(exist_ok=True)
+        (self.records / _INVENTORY).unlink(missing_ok=True)
+        self.ccache.mkdir()
+        if not (spare and self._recycle(origin, spare)):
+            self._copy(origin, part)
+        if part == "." and not isinstance(origin, PrivateDirectory):
+            take_inventory(self.path, self.records / _INVENTORY)
+        for record in (origin.source_times, origin.last_stored):
+            (self.records / record.name).unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                shutil.copyfile(record, self.records / record.name)
+        self._copied.touch()
+
+    def _copy(self, origin: ObjectDirectory, part: str) -> None:
+        self.path.mkdir()
         wanted = [
             path
             for path in origin.path.iterdir()
@@ -120,11 +144,18 @@ class PrivateDirectory(ObjectDirectory):
         if wanted:
             process.output(["cp", "-a", "--reflink=auto", *wanted, self.path])
             disarm(self.path)
-        for record in (origin.source_times, origin.last_stored):
-            (self.records / record.name).unlink(missing_ok=True)
-            with suppress(FileNotFoundError):
-                shutil.copyfile(record, self.records / record.name)
-        self._copied.touch()
+
+    def _recycle(self, origin: ObjectDirectory, spare: "PrivateDirectory") -> bool:
+        if spare.copied_at is None or not (inventory := spare.inventory):
+            return False
+        try:
+            spare._copied.unlink()
+            spare.path.rename(self.path)
+        except FileNotFoundError:  # pruned just now
+            return False
+        disarm(self.path)
+        make_like(origin.path, self.path, inventory)
+        return True
 
     def recover(self) -> None:
         if self.is_cut_off:

@@ -23,10 +23,11 @@ from kpatch_lab.source.changes import file_changes
 from kpatch_lab.source.store import Source
 
 _NEEDED = ("CC_IS_GCC", "DEBUG_INFO")  # what a moved line reaches shows in gcc's debug info
-_RULED_OUT = ("DEBUG_INFO_SPLIT", "GCC_PLUGINS", "GCOV_KERNEL")
+_COMPRESSED = tuple(f"DEBUG_INFO_COMPRESSED{end}" for end in ("", "_ZLIB", "_ZSTD"))
+_RULED_OUT = ("DEBUG_INFO_SPLIT", "GCC_PLUGINS", "GCOV_KERNEL", *_COMPRESSED)
 _FEWEST_USERS = 8
 _PREREQUISITE = re.compile(rb"(?:^source_\S+ := |^  )([\w./+-]\S*)", re.M)
-_PLACE = re.compile(r"_file *: (?:\(\w+\) )?(\d+)\n.*_line *: (?:\(\w+\) )?(\w+)")
+_PLACE = r"_file *: (?:\(\w+\) )?({})\n.*_line *: (?:\(\w+\) )?(\w+)"
 _FILE_ENTRY = re.compile(r"^ +(\d+)\t.*[\t :/]([^\s/:]+)$", re.M)
 
 
@@ -115,16 +116,21 @@ def _names_moved_lines(file: Path, first_moved: Mapping[str, int | None]) -> boo
         if line:
             name = os.path.basename(path)
             moved[name] = min(line, moved.get(name, line))
-    if not moved:
+    content = file.read_bytes() if moved else b""
+    if not any(os.fsencode(name) in content for name in moved):
         return False
-    entries = _FILE_ENTRY.findall(_dump(file, "rawline").partition("The File Name Table")[2])
+    dump = _dump(file, "info,rawline")
+    table = dump.partition("The File Name Table")[2].partition("Line Number Statements")[0]
+    entries = _FILE_ENTRY.findall(table)
     if not any(name.endswith(".c") for _, name in entries):
         return True
     numbered = {number: moved[name] for number, name in entries if name in moved}
     if not numbered:
         return False
-    places = _PLACE.findall(_dump(file, "info"))
-    if not places or any(int(line, 0) >= numbered[at] for at, line in places if at in numbered):
+    places = re.findall(_PLACE.format("|".join(numbered)), dump)
+    if not re.search(_PLACE.format(r"\d+"), dump):
+        return True
+    if any(int(line, 0) >= numbered[at] for at, line in places):
         return True
     names = "|".join(map(re.escape, moved))
     rows = re.findall(rf"^({names}) +(\d+) ", _dump(file, "decodedline"), re.M)

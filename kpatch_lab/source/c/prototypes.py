@@ -30,7 +30,7 @@ IsCompiled = Callable[[tuple[str, ...]], bool | None]
 class DeclarationChange:
     names: frozenset[str]  # that are declared
     parameters: frozenset[str]  # names that must not be macros
-    first_moved: int | None  # the first of the old lines whose number changes
+    first_moved: int | None  # the first old line whose number changes, if code follows
 
 
 class _InDoubt(Exception):
@@ -51,6 +51,8 @@ def declaration_change(
         return None
     names, rest = {name for name, _ in found}, "\n".join(before.kept)
     moved = next((hunk.old.stop for hunk in hunks if len(hunk.old) != len(hunk.new)), None)
+    if moved and not before.has_code_from(moved):
+        moved = None
     if names & {*WORD.findall(rest)} or (moved and "__LINE__" in rest):
         return None
     parameters = frozenset(name for _, own in found for name in own)
@@ -64,6 +66,9 @@ class _Side:
         view = self._text.with_literals
         self._rows = [view[slice(*row.span())] for row in re.finditer(r"^.*", text, re.M)]
         self.kept = [row for at, row in enumerate(self._rows, 1) if at not in self._changed]
+
+    def has_code_from(self, line: int) -> bool:
+        return any(self._text.row(at).strip() for at in range(line, len(self._rows) + 1))
 
     def declarations(self) -> Iterator[tuple[str, list[str]]]:
         """Each one's name, with those of its parameters."""

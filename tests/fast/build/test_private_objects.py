@@ -2,7 +2,9 @@
 
 import os
 import subprocess
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -171,3 +173,28 @@ def test_pruning_counts_them_apart_and_takes_them_first(repo):
     assert prune(cache, total(items) - own.size // 2).removed == [replace(own, last_used=0)]
     amend(repo, "kernel/speed.c", "slow", "steady")
     assert says(confined(repo).patched) == "43 steady"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        POISON,
+        "cp -p kernel/speed.o old; sed s/slow/sick/ old | dd of=kernel/speed.o conv=notrunc\n"
+        "touch -r old kernel/speed.o\n",
+        "rm -rf kernel/main.o usr; mkdir -p kernel/main.o/deep; touch usr\n",
+    ],
+)
+def test_a_new_copy_takes_over_only_what_the_oldest_left_alone(repo, monkeypatch, script):
+    monkeypatch.setattr("kpatch_lab.build.workspace._MOST_PRIVATE", 1)
+    with_script(repo, script)
+    with suppress(SeriesError):
+        assert confined(repo).patched
+    (untouched,) = Path("cache/workspaces").glob("*/series/*/objects/kernel/.answer.o.cmd")
+    identity = untouched.stat().st_ino, untouched.stat().st_ctime_ns
+    repo.git("reset", "-q", "--hard", "v6.12")
+    repo.commit("Remark", {"README": "A toy.\n"})
+
+    assert says(confined(repo).patched) == "42 slow"
+    (kept,) = Path("cache/workspaces").glob("*/series/*/objects/kernel/.answer.o.cmd")
+    assert kept != untouched
+    assert (kept.stat().st_ino, kept.stat().st_ctime_ns) == identity
