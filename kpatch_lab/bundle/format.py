@@ -80,6 +80,7 @@ class StoredOptions(Model):
     profile: str | None = None
     llvm: bool = False
     no_derive: bool = False
+    no_shortcuts: bool = False
     guest: GuestSettings = GuestSettings()  # without what opens the host
     image: str | None = None  # these two are now in `guest`
     timeout: Annotated[float, Field(gt=0, le=1e7)] | None = None

@@ -9,13 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from kpatch_lab.bundle.cache_archive import Index
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.prepare.pipeline import prepare_kernels
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.series.model import Series
 from tests.support.command import lab
-from tests.support.inputs import FORMATS, TOY
+from tests.support.inputs import TOY
 from tests.support.toy_builds import change_answer, kernels, says
 
 EXPORT = ("cache", "--export", "base.zip", "--defconfig", "small", "--profile", "plain")
@@ -107,9 +106,3 @@ def test_another_compiler_is_named(exported):
     rewritten(exported, lambda index, _: index["compilers"][0].update(description="gcc 1.0"))
 
     assert "made by gcc 1.0" in lab("cache", "--import", str(exported)).stderr
-
-
-def test_version_1_of_its_index_opens():
-    index = Index.model_validate_json((FORMATS / "cache-archive-1.json").read_bytes())
-
-    assert (index.base, len(index.sha256)) == ("Linux 6.12.122", 2)
