@@ -51,7 +51,7 @@ class Compiler(Model):
     description: str
 
 
-class Index(Model):
+class ArchiveIndex(Model):
     format: Literal[1]
     base: str
     release: Release | None  # a base from a repository is taken from there again
@@ -107,7 +107,7 @@ def _write(
         if not base.user_commit:
             release = Release(ref=release_ref(base.version, base.origin), commit=base.source.commit)
             files[_PACK] = write_pack(store, base.source, scratch)
-        index = Index(
+        index = ArchiveIndex(
             format=1,
             base=f"Linux {base.version}",
             release=release,
@@ -146,7 +146,7 @@ def import_base(file: Path) -> Moved:
     return Moved(index.base, len(objects))
 
 
-def _unpack(file: Path, into: Path, stage: events.Stage) -> Index:
+def _unpack(file: Path, into: Path, stage: events.Stage) -> ArchiveIndex:
     try:
         with zipfile.ZipFile(file) as archive:
             members = archive.infolist()
@@ -154,7 +154,7 @@ def _unpack(file: Path, into: Path, stage: events.Stage) -> Index:
                 raise ValueError("its files are larger than itself")
             if archive.getinfo(_INDEX).file_size > _LONGEST_INDEX:
                 raise ValueError(f"its index is over {_LONGEST_INDEX >> 20} MiB")
-            index = Index.model_validate_json(archive.read(_INDEX))
+            index = ArchiveIndex.model_validate_json(archive.read(_INDEX))
             if bool(index.release) != (_PACK in index.sha256):
                 raise ValueError("it has no source for its base")
             for done, (name, wanted) in enumerate(index.sha256.items(), 1):

@@ -21,7 +21,7 @@ _KIND, _FILE = "steps", "step.json"
 
 
 @dataclass(frozen=True)
-class Step:
+class BuiltStep:
     diagnostics: list[Diagnostic]
     no_sparse: str
 
@@ -42,16 +42,16 @@ class BuiltSteps:
             key = builder.key(source, [key, source.commit, format_options(config)])
             self._keys.append(key)
 
-    def known(self) -> list[Step]:
+    def known(self) -> list[BuiltStep]:
         """Those of the first patches. The last patch is always built, for its kernel."""
         keys = self._keys[: len(self._trees.patches) - 1]
         found = takewhile(bool, (self._cache.find(_KIND, key) for key in keys))
-        form = TypeAdapter(Step)
+        form = TypeAdapter(BuiltStep)
         return [form.validate_json((entry / _FILE).read_bytes()) for entry in found if entry]
 
-    def keep(self, number: int, step: Step) -> None:
+    def keep(self, number: int, step: BuiltStep) -> None:
         def write(into: Path) -> None:
-            (into / _FILE).write_bytes(TypeAdapter(Step).dump_json(step))
+            (into / _FILE).write_bytes(TypeAdapter(BuiltStep).dump_json(step))
 
         if number <= len(self._keys):
             self._cache.entry(_KIND, self._keys[number - 1], write)

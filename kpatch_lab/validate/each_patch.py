@@ -22,7 +22,7 @@ from kpatch_lab.core.policy import Policy
 from kpatch_lab.observe.facts import failure, inconclusive
 from kpatch_lab.prepare.kernels import Kernels
 from kpatch_lab.source.changes import changed_lines, is_prose
-from kpatch_lab.validate.built_steps import BuiltSteps, Step
+from kpatch_lab.validate.built_steps import BuiltStep, BuiltSteps
 from kpatch_lab.validate.old_warnings import OldWarnings
 from kpatch_lab.verdict.result import Finding, Severity
 
@@ -118,7 +118,7 @@ class _Walk:
                 except BuildFailed as error:
                     self.failures[number] = error
                 if not self.failures:
-                    steps.keep(number, Step(self.seen.get(number, []), self.no_sparse))
+                    steps.keep(number, BuiltStep(self.seen.get(number, []), self.no_sparse))
 
     def _config(self, number: int) -> Config | BuildFailed:
         try:

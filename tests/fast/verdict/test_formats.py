@@ -8,7 +8,7 @@ from typing import get_args
 import jsonschema
 import pytest
 
-from kpatch_lab.bundle import cache_archive
+from kpatch_lab.bundle.cache_archive import ArchiveIndex
 from kpatch_lab.bundle.format import Index
 from kpatch_lab.core.data import Model
 from kpatch_lab.series.manifest import Manifest
@@ -43,7 +43,7 @@ MODELS = RESULTS | {
     "bundle-1-exercises.json": Index,
     "bundle-1-shortcuts.json": Index,
     "worktree-1.json": WorkTreeState,
-    "cache-archive-1.json": cache_archive.Index,
+    "cache-archive-1.json": ArchiveIndex,
 }
 
 
