@@ -18,7 +18,8 @@ from kpatch_lab.guest.snapshot import STATE, BootFailed, BootPlan, Snapshot
 
 _MOST_WRONG_CLOCKS, _MOST_SAVES = 12, 5
 _UNTIL_IDLE = 0.5  # seconds
-_UNPACK = ("/bin/busybox", "sh", "-c", "cd / && /bin/busybox cpio -idu")
+# The host indexes no modules for a kernel that has only out-of-tree ones.
+_UNPACK = 'cd / && cpio -idu && { [ -e "lib/modules/$(uname -r)/modules.dep" ] || depmod; }'
 
 
 def boot_and_save(plan: BootPlan, saves: bool, bare: Snapshot | None, into: Path) -> None:
@@ -72,9 +73,10 @@ def _finish_boot(plan: BootPlan, guest: Guest) -> None:
     guest.default_timeout = plan.timeout
     guest.resume_boot()
     with guest.as_part_of_a_boot():
-        done = guest.run(_UNPACK, input=modules.getvalue())
-        if done.returncode:
-            raise guest.lab_error(f"The guest could not unpack its modules: {done.stderr}")
+        if (plan.kernel.guest_files / "lib/modules").is_dir():
+            done = guest.run(_UNPACK, input=modules.getvalue())
+            if done.returncode:
+                raise guest.lab_error(f"The guest could not unpack its modules: {done.stderr}")
         plan.guest_setup.prepare(guest)
 
 
