@@ -13,6 +13,8 @@ from kpatch_lab.postmortem.late_reports import WINDOW, LateWatch, let_run, read_
 from kpatch_lab.probe.backlog import Pending, PendingState
 
 _TIMEOUT = 30
+# Seconds. Some periods start at random, and each boot is saved at another point of them.
+_ROUTINE_WITHIN = 60
 _SPIN = "while :; do :; done"
 
 
@@ -35,7 +37,8 @@ def idle_boot(cache: Cache, snapshot: Snapshot, seconds: int = WINDOW) -> LateBo
         late_boot = _sample(snapshot, seconds)
         (into / "boot.json").write_text(late_boot.model_dump_json(), encoding="utf-8")
 
-    directory = cache.entry("idle-boots", digest(snapshot.directory.name, str(seconds)), fill)
+    key = digest(snapshot.directory.name, str(seconds), str(_ROUTINE_WITHIN))
+    directory = cache.entry("idle-boots", key, fill)
     return LateBoot.model_validate_json((directory / "boot.json").read_bytes())
 
 
@@ -68,7 +71,8 @@ def _sample(snapshot: Snapshot, seconds: int) -> LateBoot:
                 # As after a check, so that what the lab itself sets off counts as routine.
                 guest.settle()
                 if backlog := read_backlog(guest, with_files=True):
-                    soon = [entry for entry in backlog.pending if entry.due < backlog.now + WINDOW]
+                    horizon = backlog.now + _ROUTINE_WITHIN
+                    soon = [entry for entry in backlog.pending if entry.due < horizon]
                     routine += [entry for entry in soon if entry.state is PendingState.TIMED]
                     blocked = [entry for entry in soon if entry.state is PendingState.BLOCKED]
                 let_run(guest, 1)
