@@ -23,6 +23,7 @@ from peer import NoAnswer, Peer, install
 from platformdirs import user_cache_path
 from workloads import BUILT_IN, IN_A_MODULE, Edit, real_changes, unseen, with_declaration
 
+from kpatch_lab.core import events
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.prepare.pipeline import choose_kernel
 from kpatch_lab.prepare.plan import Plan
@@ -35,7 +36,7 @@ BASE, OPTION = "6.12", "CONFIG_EXT4_FS=y"
 PLAN = Plan(base=BASE, defconfig="standard", config=(OPTION,), no_derive=True)
 SAME_CONFIG = ("--base", BASE, "--defconfig", "standard", "--config", OPTION, "--no-derive")
 ONLY_BUILDS = ("sparse", "checkpatch", "fixes", "stale-caller", "uapi", "not-executed")
-ROWS = ("module", "built_in", "patches", "series", "header", "snapshot", "cold")
+ROWS = ("module", "built_in", "patches", "series", "floor", "snapshot", "header", "cold")
 _CHECK = "import pytest\n{}def test_it(guest):\n    assert {!r} in guest.run({!r}).stdout\n"
 _VERSION = "cat /proc/version", "Linux version"
 
@@ -190,13 +191,39 @@ class Bench:
         yield Row(work, timed(gate), timed(plain_make), self.take_stages())
 
     def header(self) -> Iterator[Row]:
+        """make compiles the same objects wherever the declaration stands, so it is timed once."""
+        self.from_the_base()
+        self.peer.show(dict([with_declaration(self.original, at_the_end=False)]), self.original)
+        theirs = timed(self.peer.make)
         for at_the_end, where in ((False, "amid"), (True, "at the end of")):
             path, text = with_declaration(self.original, at_the_end)
             series = read_series([str(self.patch(self.scratch / f"{where}.patch", path, text))])
-            self.from_the_base()
-            self.peer.show({path: text}, self.original)
-            ours, theirs = timed(partial(choose_kernel, series, PLAN)), timed(self.peer.make)
-            yield Row(f"a new declaration {where} `{path}`, beside `make`", ours, theirs)
+            with events.subscribed(self.count):
+                ours = timed(partial(choose_kernel, series, PLAN))
+            work = f"a new declaration {where} `{path}`, beside `make`"
+            yield Row(work, ours, theirs, self.take_stages())
+
+    def count(self, event: events.Event) -> None:
+        if isinstance(event, events.Finished):
+            self.stages[f"{event.stage.title}: {event.stage.outcome}"] += event.seconds
+
+    def floor(self) -> Iterator[Row]:
+        """Each is the one program that does the work, run as kbuild or the lab runs it."""
+        for edit in (IN_A_MODULE, BUILT_IN):
+            yield self.alone(f"compile `{edit.path}`", self.peer.compiler_for(edit.path))
+        yield self.alone("link a module", self.peer.module_linker(Path(IN_A_MODULE.path).parent))
+        yield self.alone("link `vmlinux`", self.peer.kernel_linker())
+        built = choose_kernel(Series("base"), PLAN)
+        snapshot = built.host.launcher.snapshot(built.kernel, built.host.settings)
+
+        def restore() -> None:
+            with snapshot.restore(60) as guest:
+                guest.run(["true"], check=True)
+
+        yield self.alone("restore a guest, and run `true`", restore)
+
+    def alone(self, work: str, program: Callable[[], object]) -> Row:
+        return Row(f"floor: {work}", median(timed(program) for _ in range(self.given.repeat)), 0)
 
     def snapshot(self) -> Iterator[Row]:
         def ours() -> None:
@@ -230,9 +257,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=given.folder) as scratch:
         bench = Bench(given, Path(scratch))
         for row in (row for name in given.row or ROWS for row in getattr(bench, name)()):
-            stages = "; ".join(f"{name} {own:.1f}" for name, own in row.profile.most_common(8))
-            figures = f"{row.ours:.1f} s | {row.theirs:.1f} s | {row.ours / row.theirs:.2f}"
-            print(f"| {row.work} | {figures} | {stages} |", flush=True)
+            stages = "; ".join(f"{name} {own:.1f}" for name, own in row.profile.most_common(12))
+            beside = f"{row.theirs:.1f} s | {row.ours / row.theirs:.2f}" if row.theirs else "|"
+            print(f"| {row.work} | {row.ours:.1f} s | {beside} | {stages} |", flush=True)
 
 
 if __name__ == "__main__":

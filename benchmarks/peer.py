@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -11,7 +12,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import pexpect
@@ -68,6 +69,25 @@ class Peer:
     def exported(self) -> set[str]:
         rows = (self.tree / OBJECTS / "Module.symvers").read_text().splitlines()
         return {row.split()[1] for row in rows if row.split()[2] == "vmlinux"}
+
+    def compiler_for(self, source: str) -> Callable[[], object]:
+        record = self.tree / OBJECTS / Path(source).with_name(f".{Path(source).stem}.o.cmd")
+        command = record.read_text().partition("\n")[0].partition(" := ")[2]
+        return self._apart(shlex.split(command.partition(";")[0]))
+
+    def module_linker(self, directory: Path) -> Callable[[], object]:
+        objects = sorted((self.tree / OBJECTS / directory).glob("*.o"))
+        return self._apart(["ld", "-r", "-o", "", *map(str, objects)])
+
+    def kernel_linker(self) -> Callable[[], object]:
+        (self.tree / OBJECTS / "vmlinux").unlink(missing_ok=True)
+        (command,) = re.findall(r"^\+ (ld .* -o vmlinux .*)", self.make("V=1"), re.M)
+        return self._apart(shlex.split(command))
+
+    def _apart(self, argv: list[str]) -> Callable[[], object]:
+        """Its output goes where make does not see it."""
+        argv[argv.index("-o") + 1] = "floor.out"
+        return partial(subprocess.check_output, argv, cwd=self.tree / OBJECTS)
 
     def build(self) -> None:
         child = self._spawn("--build", _OBJECTS)
@@ -128,4 +148,5 @@ class Peer:
 
 
 def _options(config: Path) -> set[str]:
-    return set(re.findall(r"^CONFIG_\w+=[ym]$", config.read_text(), re.M))
+    """kconfig also records what it finds out about rustc, which the lab's sandbox hides."""
+    return set(re.findall(r"^CONFIG_(?!RUSTC_|RUST_IS_)\w+=[ym]$", config.read_text(), re.M))

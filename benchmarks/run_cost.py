@@ -21,7 +21,7 @@ def own_memory(pid, inside_lab=False):
     with suppress(OSError):
         process = Path(f"/proc/{pid}")
         name = (process / "comm").read_text().strip()
-        if inside_lab and not name.startswith(("python", "git")):
+        if inside_lab and not name.startswith(("python", "git", "bwrap", "kpatch-lab")):
             return used
         inside_lab |= name == "kpatch-lab"
         if inside_lab and (found := re.search(r"VmRSS:\s+(\d+)", (process / "status").read_text())):
