@@ -16,7 +16,7 @@ from kpatch_lab.build.kernel import EXTERNAL_MODULES, IMAGE_DIGEST, Kernel
 from kpatch_lab.build.modules import add_to_index
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import events
-from kpatch_lab.core.cache import SEAL, digest, file_sha256
+from kpatch_lab.core.cache import SEAL, digest
 from kpatch_lab.core.confined import strip_module
 from kpatch_lab.core.data import read_bytes
 from kpatch_lab.core.errors import InputError
@@ -93,9 +93,9 @@ def with_modules(
                     built += _build(workspace, module, scratch, str(number))
             _store(kernel, built, builder.toolchain.binutil("objcopy"), into)
         if builder.takes_shortcuts:
-            (into / IMAGE_DIGEST).write_text(file_sha256(kernel.image))
+            (into / IMAGE_DIGEST).write_text(kernel.image_digest)
 
-    parts = [kernel.key, *(module.key for module in modules)]
+    parts = ["indexed", kernel.key, *(module.key for module in modules)]
     return Kernel(builder.entry("kernels", source, parts, fill), kernel.arch)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from kpatch_lab.build.config.request import Config, parse_options
 from kpatch_lab.build.objects.records import inside
 from kpatch_lab.core.arch import Arch
+from kpatch_lab.core.cache import file_sha256
 from kpatch_lab.core.data import Model
 
 GIVEN_IMAGE = "image"  # a prebuilt kernel's, or another than the architecture's usual one
@@ -94,6 +95,10 @@ class Kernel:
     def shared_image(self) -> str:
         """The digest of its image, if another kernel has the same."""
         return self._optional(IMAGE_DIGEST)
+
+    @property
+    def image_digest(self) -> str:
+        return self.shared_image or file_sha256(self.image)
 
     @cached_property
     def release(self) -> str:

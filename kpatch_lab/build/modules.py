@@ -94,20 +94,16 @@ def index_modules(
         own, *others = (str(paths[each].relative_to(top)) for each in order)
         return " ".join([f"{own}:", *others])
 
-    aliases = (f"alias {alias} {name}" for name in modules for alias in modules[name].aliases)
     _write_lines(top / "modules.dep", map(dependencies, modules))
-    _write_lines(top / "modules.alias", aliases)
+    _write_lines(top / "modules.alias", _aliases(modules))
     if early:
         in_guest = (f"/{paths[name].relative_to(root)}" for name in early)
         _write_lines(root / "etc/boot-modules", in_guest)
 
 
 def add_to_index(top: Path, paths: Sequence[Path]) -> None:
-    """If the host has indexed the modules in `top`. The old index may be another kernel's too."""
-    index = top / "modules.dep"
-    if not index.exists():
-        return
-    lines = index.read_text(encoding="utf-8").splitlines()
+    """The index in `top`, if there is one, may be another kernel's too."""
+    lines, aliases = (_take_lines(top / name) for name in ("modules.dep", "modules.alias"))
     needed = {_name_of(line.partition(":")[0]): line.replace(":", "").split() for line in lines}
     added = {module.name: module for module in (read_module(path, path.name) for path in paths)}
     for name in _in_loading_order(added, added):
@@ -116,8 +112,18 @@ def add_to_index(top: Path, paths: Sequence[Path]) -> None:
         below = list(dict.fromkeys(reversed(below)))[::-1]
         needed[name] = [str(added[name].path.relative_to(top)), *below]
         lines.append(" ".join([f"{needed[name][0]}:", *below]))
-    index.unlink()
-    _write_lines(index, lines)
+    _write_lines(top / "modules.dep", lines)
+    _write_lines(top / "modules.alias", [*aliases, *_aliases(added)])
+
+
+def _take_lines(path: Path) -> list[str]:
+    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+    path.unlink(missing_ok=True)
+    return lines
+
+
+def _aliases(modules: Mapping[str, Module]) -> list[str]:
+    return [f"alias {alias} {name}" for name in modules for alias in modules[name].aliases]
 
 
 def _name_of(file: str) -> str:

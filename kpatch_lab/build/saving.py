@@ -12,7 +12,6 @@ from kpatch_lab.build.kernel import GIVEN_IMAGE, IMAGE_DIGEST, STAND_INS, Kernel
 from kpatch_lab.build.modules import index_modules
 from kpatch_lab.build.objects.records import compiled_files, module_names, module_objects
 from kpatch_lab.build.workspace import Workspace
-from kpatch_lab.core.cache import file_sha256
 from kpatch_lab.core.errors import LabError
 
 _STRIP = 'into=$1; shift; for name; do "$0" --strip-debug "./$name" "$into/$name"; done'
@@ -30,8 +29,8 @@ def save_kernel(
     if image != "vmlinux":
         name = kernel.image.name if image == arch.image else GIVEN_IMAGE
         is_shared = _take(objects / image, into, name, earlier)
-    if is_shared:
-        (into / IMAGE_DIGEST).write_text(file_sha256(kernel.image))
+    if earlier and is_shared:
+        (into / IMAGE_DIGEST).write_text(Kernel(earlier, arch).image_digest)
     _copy(objects / ".config", kernel.config_file)
     _copy(objects / "include" / "config" / "kernel.release", into / "release")
     kernel.build_log.write_text(log, encoding="utf-8")

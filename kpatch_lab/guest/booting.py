@@ -18,8 +18,6 @@ from kpatch_lab.guest.snapshot import STATE, BootFailed, BootPlan, Snapshot
 
 _MOST_WRONG_CLOCKS, _MOST_SAVES = 12, 5
 _UNTIL_IDLE = 0.5  # seconds
-# The host indexes no modules for a kernel that has only out-of-tree ones.
-_UNPACK = 'cd / && cpio -idu && { [ -e "lib/modules/$(uname -r)/modules.dep" ] || depmod; }'
 
 
 def boot_and_save(plan: BootPlan, saves: bool, bare: Snapshot | None, into: Path) -> None:
@@ -74,7 +72,7 @@ def _finish_boot(plan: BootPlan, guest: Guest) -> None:
     guest.resume_boot()
     with guest.as_part_of_a_boot():
         if (plan.kernel.guest_files / "lib/modules").is_dir():
-            done = guest.run(_UNPACK, input=modules.getvalue())
+            done = guest.run("cd / && cpio -idu", input=modules.getvalue())
             if done.returncode:
                 raise guest.lab_error(f"The guest could not unpack its modules: {done.stderr}")
         plan.guest_setup.prepare(guest)

@@ -36,20 +36,22 @@ def resolve(workspace: Workspace, request: ConfigRequest, start: Config | None) 
 
 
 def defined_options(store: GitStore, source: Source) -> set[str]:
-    def find(into: Path) -> None:
-        lines = _grep(store, source, "-E", r"^\s*(menu)?config\s")
-        (into / "names").write_text("\n".join(re.findall(r"config\s+(\w+)", lines, re.A)))
-
-    return set((store.cache.entry("options", source.tree, find) / "names").read_text().split())
+    return _options(store, source, r"^\s*(menu)?config\s", r"config\s+(\w+)")
 
 
 def tristate_options(store: GitStore, source: Source) -> set[str]:
+    lines = r"^\s*((menu)?config\s|(def_)?tristate\b)"
+    return _options(store, source, lines, r"config\s+(\w+).*\n\s*(?:def_)?tristate")
+
+
+def _options(store: GitStore, source: Source, lines: str, name: str) -> set[str]:
+    """What the pattern `name` finds among the Kconfig lines that match `lines`."""
+
     def find(into: Path) -> None:
-        lines = _grep(store, source, "-E", r"^\s*((menu)?config\s|(def_)?tristate\b)")
-        names = re.findall(r"config\s+(\w+).*\n\s*(?:def_)?tristate", lines, re.A)
+        names = re.findall(name, _grep(store, source, "-E", lines), re.A)
         (into / "names").write_text("\n".join(names))
 
-    directory = store.cache.entry("options", digest(source.tree, "tristate"), find)
+    directory = store.cache.entry("options", digest(source.tree, name), find)
     return set((directory / "names").read_text().split())
 
 
