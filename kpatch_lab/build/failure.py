@@ -23,6 +23,7 @@ _ERROR = re.compile(
     r"(?<![\w./-])error\b(?![./-])|undefined reference|multiple definition|\*\*\* [^[]", re.I
 )
 _LOCATION = re.compile(r"^(?:\.\./|\./)*([\w./+-]+):(\d+):")
+_WAY_TO_THE_TREE = re.compile(r"(?<!\S)/\S*/\.build/\.\./")  # in the linker's messages
 _MAX_LINES = 40
 
 
@@ -30,7 +31,8 @@ class BuildFailed(KpatchLabError):
     """make failed on a tree. Whose fault that is depends on whose tree it was."""
 
     def __init__(self, log: str) -> None:
-        said = [line for line in log.splitlines() if line and not _PROGRESS.match(line)]
+        lines = _WAY_TO_THE_TREE.sub("", log).splitlines()
+        said = [line for line in lines if line and not _PROGRESS.match(line)]
         own = [line for line in said if not _MAKE_ERROR.match(line)] or said
         suspects = _suspects(own)
         errors = (at for at in suspects if _ERROR.search(own[at]))
@@ -51,6 +53,13 @@ class BuildFailed(KpatchLabError):
         its_own = f"{os.path.splitext(self.file or '')[0]}.o"
         target = its_own if its_own in targets else next(iter(targets), "")
         self.object = target if target.endswith(".o") and "/" in target else None
+
+    @property
+    def step(self) -> str:
+        is_linkers = re.search(
+            "undefined (reference|symbol)|multiple def|modpost", self._first_error
+        )
+        return "link" if is_linkers else "compile"
 
     def recurs_in(self, log: str) -> bool:
         """Whether `log` has the same first error, at whatever line or offset."""
@@ -78,4 +87,4 @@ def _suspects(lines: list[str]) -> list[int]:
 
 
 def _without_positions(text: str) -> str:
-    return re.sub(r":\d+|\+0x[0-9a-f]+", "", text)
+    return re.sub(r":\d+|\+0x[0-9a-f]+", "", _WAY_TO_THE_TREE.sub("", text))

@@ -15,6 +15,7 @@ from kpatch_lab.core import events
 from kpatch_lab.core.text import counted
 from kpatch_lab.source.store import Source
 
+_FIRST_OBJECT = "init/main.o"
 _MOST_SURPRISES = 10  # a few objects have flags of their own, or are built at every link
 
 
@@ -30,7 +31,10 @@ class Estimate:
         if not (started := self._planned.intersection(compiled)):
             return None
         # No file's time shows that the compiler's flags have changed.
-        has_new_flags = len(started - self._outdated) > _MOST_SURPRISES
+        surprises = started - self._outdated
+        # Those of one driver change with it, as when it becomes a module.
+        is_everywhere = _FIRST_OBJECT in surprises or _FIRST_OBJECT not in self._planned
+        has_new_flags = is_everywhere and len(surprises) > _MOST_SURPRISES
         return len((self._planned if has_new_flags else self._outdated).union(compiled))
 
     @cached_property

@@ -195,4 +195,6 @@ def _compare_compiler(theirs: Compiler) -> None:
 
 
 def _damaged(file: Path, why: str) -> InputError:
-    return InputError(f"{file} is damaged, or no cache archive: {why}. Nothing was imported.")
+    return InputError(
+        f"{file} is damaged, incomplete or no cache archive: {why}. Nothing was imported."
+    )

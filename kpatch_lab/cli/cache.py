@@ -35,7 +35,9 @@ _DEFCONFIGS = ("small", "standard")
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="Check a file that --export wrote, and add it to the cache.",
 )
-@click.option("--base", metavar="VERSION|REF", help="The base to export.")
+@click.option(
+    "--base", metavar="VERSION|REF", help="The base to export [default: the one that exec boots]."
+)
 @tree_option(help="Export a base from this git repository.")
 @arch_option(help="An architecture to export. May be repeated.  [default: x86_64]")
 @click.option("--llvm", is_flag=True, help="Export what clang builds.")

@@ -311,7 +311,7 @@ class Kernels:
             raise self.does_not_compile(guilty, error) from error
 
     def does_not_compile(self, patch: Patch, error: BuildFailed, when: str = "") -> SeriesError:
-        message = f"{patch.label} does not compile for {self.arch}{when}:\n{error}"
+        message = f"{patch.label} does not {error.step} for {self.arch}{when}:\n{error}"
         return SeriesError(
             FindingKind.BUILD, message, patch=patch.number, file=error.file, line=error.line
         )

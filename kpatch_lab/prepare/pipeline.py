@@ -32,7 +32,7 @@ from kpatch_lab.series.model import Series
 
 _STANDARD = "The small config does not serve this run, so the kernels ({}) get the standard one."
 _AS_MODULES = (
-    "To spare a link and a boot, guests load these as modules: {}. "
+    "To spare a link, guests load these as modules, into a boot that both sides share: {}. "
     "`gate` and --no-shortcuts build them in."
 )
 
@@ -91,7 +91,7 @@ def prepare_kernels(
             modular = as_modules(derived := derive(plain))
         if modular:
             if derived.wanted_options:
-                announce(derived)
+                announce(derived, modular.base_config)
             events.note(_AS_MODULES.format(", ".join(modular.base.stand_ins)))
             return modular
     return first_that_works(plain, partial(derive, plain), partial(_require_working_base, first))

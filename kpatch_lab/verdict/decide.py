@@ -105,7 +105,8 @@ def _nothing_shown(checks: Sequence[CheckResult]) -> Iterator[str]:
 def _cause(check: CheckResult) -> str:
     heading = f"{check.id} {_EXPLANATIONS[check.outcome]}"
     if check.outcome is Outcome.FAILING and check.base.failures:
-        heading += ", and on the base too"
+        is_alike = check.base.failure is check.patched.failure
+        heading += ", and on the base too" if is_alike else ", in another way than on the base"
     return f"{heading}.\n{explanation(check)}".strip()
 
 

@@ -129,7 +129,7 @@ def _works(modular: Kernels) -> bool:
     """Only a compiler's error is surely the same for built-in code."""
     host = modular.host
     base = modular.base
-    with events.stage("boot", f"try the modules ({modular.arch})"):
+    with events.stage("boot", f"load the changed code as modules ({modular.arch})"):
         host.launcher.snapshot(base, host.settings)
     try:
         patched = modular.patched

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from kpatch_lab.build.config.request import format_options
+from kpatch_lab.build.config.request import Config, format_options
 from kpatch_lab.build.failure import BuildFailed
 from kpatch_lab.core import events
 from kpatch_lab.prepare.kernels import BaseDoesNotWork, Kernels, listed
@@ -28,7 +28,7 @@ def first_that_works(
     if not derived.wanted_options:
         return plain
     for attempts_left in reversed(range(_MOST_ATTEMPTS)):
-        announce(derived)
+        announce(derived, {})
         if not (missing := _known_to_be_undefined(derived)):
             try:
                 if derived.base_config != plain.base_config:
@@ -54,11 +54,11 @@ def first_that_works(
     return plain
 
 
-def announce(kernels: Kernels) -> None:
+def announce(kernels: Kernels, as_built: Config) -> None:
     """Left out are the options that were off before, and are only kept so."""
     before = kernels.with_options({}).base_config
     news = {
-        name: value
+        name: as_built.get(name, value)
         for name, value in kernels.wanted_options.items()
         if value != "n" or name in before
     }

@@ -43,3 +43,13 @@ def test_the_object_is_that_of_the_first_error():
     )
     assert (error.file, error.object) == ("fs/b.c", "fs/b.o")
     assert str(error).startswith("../fs/b.c: In function")
+
+
+def test_a_link_error_is_placed_in_the_tree():
+    log = "ld: vmlinux.o: in function `f':\n{}/.build/../fs/a.c:437: undefined reference to `g'\n"
+    error = BuildFailed(log.format("/cache/linux"))
+
+    assert (error.file, error.line, error.step) == ("fs/a.c", 437, "link")
+    assert "/cache" not in str(error)
+    assert error.recurs_in(log.format("/cache/linux"))
+    assert BuildFailed("../fs/a.c:1:2: error: unknown type\n").step == "compile"
