@@ -120,7 +120,7 @@ def test_a_detector_gives_way_to_a_changed_file(tree, notes):
     append(tree, "kernel/speed.c", "int always;\n")
     plain = asking(tree)
     both = derived_kernels(plain)
-    announce(both)
+    announce(both, {})
 
     assert {"KCSAN", "FAST", "PROVE_LOCKING"} <= enabled(both.patched_config)
     assert "do without the detectors CONFIG_KASAN," in notes()
