@@ -40,7 +40,7 @@ test-faults: setup-test
 docs: setup
 	$(BIN)/python scripts/write_reference.py
 
-# It takes about two hours on two cores.
+# It takes over an hour on two cores.
 bench:
 	@PYTHON='$(PYTHON)' sh scripts/setup.sh --bench
 	$(BIN)/python benchmarks/beside_peer.py

@@ -1,6 +1,6 @@
 """Times the lab and virtme-ng in turn, on one tree and one config, and prints the ratios.
 
-virtme-ng's tree and its cold build time are kept in --folder, since they take a third of an hour.
+virtme-ng's tree and its cold build time are kept in --folder, since they take many minutes.
 """
 
 import argparse

@@ -16,7 +16,7 @@ from pathlib import Path
 
 
 def own_memory(pid, inside_lab=False):
-    """Resident KiB below `pid`, apart for the lab's Python and for git."""
+    """Resident KiB below `pid`, apart for the lab's Python and for git. Shared pages count once."""
     used = Counter()
     with suppress(OSError):
         process = Path(f"/proc/{pid}")
@@ -24,7 +24,8 @@ def own_memory(pid, inside_lab=False):
         if inside_lab and not name.startswith(("python", "git", "bwrap", "kpatch-lab")):
             return used
         inside_lab |= name == "kpatch-lab"
-        if inside_lab and (found := re.search(r"VmRSS:\s+(\d+)", (process / "status").read_text())):
+        sizes = (process / "smaps_rollup").read_text() if inside_lab else ""
+        if found := re.search(r"Pss:\s+(\d+)", sizes):
             used["git" if name.startswith("git") else "Python"] += int(found[1])
         for listing in process.glob("task/*/children"):
             for child in listing.read_text().split():
