@@ -10,6 +10,15 @@ from kpatch_lab.core.errors import InputError, suggestion
 DEFAULT_ARCH = "x86_64"
 
 
+class GdbRegisters(Model):
+    """As QEMU's gdb stub numbers them."""
+
+    pc: int
+    sp: int
+    arguments: tuple[int, int]  # a function's first two
+    link: int | None = None  # without one, a call pushes the return address
+
+
 class QemuTarget(Model):
     program: str
     package: str
@@ -17,7 +26,7 @@ class QemuTarget(Model):
     cpu: str
     serial_device: str
     vmcoreinfo_device: bool
-    argument_registers: tuple[int, int]  # a function's first two, as the gdb stub numbers them
+    registers: GdbRegisters
     cmdline: str
     clock_sources: tuple[str, ...]  # a booted kernel has to use one of them
     tick_rate_option: str = ""  # tells an emulated kernel how fast its cycle counter runs, in kHz
@@ -68,6 +77,8 @@ class CpuFeatures(Model):
     big_endian: bool = False
     pt_regs: tuple[str, ...]  # the first words of the kernel's struct; "-" for what QEMU lacks
     pc: str
+    jump_to_self: str  # the instruction's bytes, in hexadecimal
+    instruction_alignment: int
     user_space: RegisterBits
     interrupts_off: RegisterBits
     halted: RegisterBits | None = None  # without it, an idle CPU looks like one that spins

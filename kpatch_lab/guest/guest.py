@@ -202,7 +202,7 @@ class Guest:
     def unplug(self, device: str | Disk, timeout: float | None = None) -> None:
         """Take out a disk, or a device by its name. Waits until the kernel has let go of it."""
         name = device if isinstance(device, str) else device.name
-        self.hotplug.unplug(name, self._limit(timeout))
+        self.hotplug.unplug(name, self.time_limit(timeout))
 
     def interface(self, device: str) -> str:
         """The kernel's name for a network device, such as eth0."""
@@ -227,21 +227,20 @@ class Guest:
         with ExitStack() as stack:
             for disk in self.disks:
                 stack.enter_context(disk.content.while_qemu_pauses())
-            self.machine.execute("stop")
+            self.machine.pause()
         self._paused = True
         try:
             yield
         finally:
             self._paused = False
-            if not self._watch.stopped:
-                self.machine.execute("cont")
+            self.machine.resume()
 
     def boot(self, setup: Sequence[str]) -> None:
         """Let a new machine run until its user space is set up."""
         self._booting = True
         with self.as_part_of_a_boot():
             self.machine.execute("cont")
-            limit = self._limit(None)
+            limit = self.time_limit(None)
             self._watch.wait(lambda: self.agent.greeted, limit, "the boot to reach init")
             self.agent.reseed()  # the kernel logs its first seed, and that belongs to the boot
             done = self.run(setup)
@@ -270,7 +269,7 @@ class Guest:
                 said = self._built_in(FrameKind.SETTLE, [marker + "\n"], timeout=_SETTLE_TIMEOUT)
             except OSError as error:
                 raise self.lab_error(f"Cannot write /dev/kmsg: {error.strerror}") from error
-            limit, what = self._limit(_SETTLE_TIMEOUT), "the kernel's log to reach the console"
+            limit, what = self.time_limit(_SETTLE_TIMEOUT), "the kernel's log to reach the console"
             self._watch.wait(lambda: self._watch.console_has(marker), limit, what)
         self._booting = False
         taint = re.match(rb"\d+", said)
@@ -326,9 +325,10 @@ class Guest:
         command = command if isinstance(command, str) else list(map(str, command))
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
         self.agent.kill_overdue()
-        job = self.agent.start(kind, argv, self._limit(timeout or _SETTLE_TIMEOUT), sinks)
-        return GuestProcess(command, job, self.agent, self._limit, text)
+        job = self.agent.start(kind, argv, self.time_limit(timeout or _SETTLE_TIMEOUT), sinks)
+        return GuestProcess(command, job, self.agent, self.time_limit, text)
 
-    def _limit(self, timeout: float | None) -> float | None:
+    def time_limit(self, timeout: float | None) -> float | None:
+        """The seconds to wait for a check's `timeout`, or for the default."""
         seconds = self.default_timeout if timeout is None else timeout
         return None if seconds is None else seconds * self.timeout_scale

@@ -17,6 +17,7 @@ from kpatch_lab.guest.hardware.disk import Disk
 from kpatch_lab.guest.hardware.hotplug import Hotplug
 from kpatch_lab.guest.module_loads import follow_loads
 from kpatch_lab.guest.qemu.command import QemuCommand
+from kpatch_lab.guest.qemu.debugger import debugger_of
 from kpatch_lab.guest.qemu.machine import Machine
 from kpatch_lab.guest.setup import GuestSetup
 from kpatch_lab.guest.steps import script, take
@@ -74,7 +75,7 @@ class BootPlan:
         if state:
             machine.restore(state)
         if trace and trace.loader and log:
-            follow_loads(machine, trace.loader, log)
+            follow_loads(debugger_of(machine, self.kernel.arch), trace.loader, log)
         guest = Guest(self.kernel, machine, agent, self.timeout_scale)
         guest.hotplug = Hotplug(guest, backends.layout)
         guest.disks = tuple(Disk(name, content) for name, content in backends.disks.items())

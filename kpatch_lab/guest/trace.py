@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from kpatch_lab.core.data import Model
-from kpatch_lab.guest.module_loads import Loader, ModuleLoad, read_loads
+from kpatch_lab.guest.module_loads import ModuleLoad, read_loads
 
 # With a disassembler, a line for each instruction; without one, a block's address and its bytes.
 _BLOCK = re.compile(rb"^0x([0-9a-f]+):(?:.*\n0x([0-9a-f]+):)* *((?:\s*OBJD-T: [0-9a-f]+)*)", re.M)
@@ -26,7 +26,7 @@ class Trace(Model):
 
     directory: Path
     ranges: tuple[tuple[int, int], ...]  # start and size
-    loader: Loader | None = None  # with it, they also log where modules are
+    loader: int | None = None  # with its address, they also log where modules are
 
     def new_file(self) -> Path:
         return self.directory / f"{_GUEST}{secrets.token_hex(8)}.trace"

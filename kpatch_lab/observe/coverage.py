@@ -14,12 +14,12 @@ from kpatch_lab.build.objects.compiled_lines import compiled_lines
 from kpatch_lab.checks.reads import ReadJournal
 from kpatch_lab.core.errors import LabError
 from kpatch_lab.core.scratch import scratch_directory
-from kpatch_lab.guest.module_loads import LOADER, Loader
+from kpatch_lab.guest.module_loads import LOADER
 from kpatch_lab.guest.trace import VMLINUX, Section, Trace
 from kpatch_lab.observe.obstacles import obstacle
 from kpatch_lab.prepare.kernels import BuiltKernel, Kernels
 from kpatch_lab.probe.code_map import LANDMARK, CodeMap, map_code
-from kpatch_lab.probe.lines import Row, byte_order
+from kpatch_lab.probe.lines import Row
 from kpatch_lab.source.c.changed_code import ChangedCode, is_kernel_code
 from kpatch_lab.source.c.macro_uses import MacroUse, MacroUses
 from kpatch_lab.source.c.ways_in import CallGraph
@@ -183,11 +183,7 @@ class CoverageTracer:
             lowest = _UPPER_HALF if first >= _UPPER_HALF else _ABOVE_STATIC_PROGRAMS
             around = [(lowest, first - lowest), (max(last, lowest), _END - max(last, lowest))]
             ranges += [(start, size) for start, size in around if size > 0]
-            loader = Loader(
-                address=code_map.symbols[LOADER] + shift,
-                argument_registers=self._kernel.arch.qemu.argument_registers,
-                byte_order=byte_order(self._kernel.vmlinux),
-            )
+            loader = code_map.symbols[LOADER] + shift
         return Trace(directory=self._directory, ranges=tuple(ranges), loader=loader)
 
     def _saw_landmark(self) -> bool:

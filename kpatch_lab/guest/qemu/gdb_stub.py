@@ -1,8 +1,9 @@
-"""As much of gdb's remote protocol as it takes to stop at a function and read its arguments."""
+"""As much of gdb's remote protocol as it takes to stop at an address, look, and go elsewhere."""
 
 import re
 import select
 import socket
+from functools import cached_property
 
 from kpatch_lab.core.errors import LabError
 
@@ -19,22 +20,40 @@ class GdbStub:
         self._socket.settimeout(_TIMEOUT)
         self._received = b""
 
-    def idle(self, seconds: float) -> None:
+    def drain(self) -> None:
         """Drop the notices that QEMU sends at each pause. It would block on them in the end."""
-        while select.select([self._socket], [], [], seconds)[0] and self._socket.recv(1 << 16):
-            seconds = 0
+        while select.select([self._socket], [], [], 0)[0] and self._socket.recv(1 << 16):
+            pass
         self._received = b""
 
-    def break_at(self, address: int) -> None:
-        if self._ask(f"Z1,{address:x},1") != "OK":
-            raise LabError("QEMU's debug stub refused a breakpoint.")
+    @cached_property
+    def threads(self) -> list[str]:
+        """One for each CPU, in their order."""
+        self._ask("qXfer:features:read:target.xml:0,1")  # or QEMU would set no single register
+        found, answer = [], self._ask("qfThreadInfo")
+        while answer.startswith("m"):
+            found += answer[1:].split(",")
+            answer = self._ask("qsThreadInfo")
+        return found
 
-    def registers(self) -> list[bytes]:
-        """The stopped CPU's first ones, which have 64 bits, in the guest's byte order."""
+    def break_at(self, address: int) -> None:
+        self._command(f"Z1,{address:x},1", "a breakpoint")
+
+    def clear(self, address: int) -> None:
+        self._ask(f"z1,{address:x},1")
+
+    def registers(self, thread: str) -> list[bytes]:
+        """The first ones, which have 64 bits, in the guest's byte order."""
+        self._ask(f"Hg{thread}")
         data = bytes.fromhex(self._ask("g"))
         return [data[start : start + 8] for start in range(0, len(data), 8)]
 
-    def read(self, address: int, size: int) -> bytes:
+    def set_register(self, thread: str, number: int, value: bytes) -> None:
+        self._ask(f"Hg{thread}")
+        self._command(f"P{number:x}={value.hex()}", "to set a register")
+
+    def read(self, thread: str, address: int, size: int) -> bytes:
+        self._ask(f"Hg{thread}")
         data = b""
         while len(data) < size:
             answer = self._ask(f"m{address + len(data):x},{min(size - len(data), _MOST_BYTES):x}")
@@ -43,15 +62,16 @@ class GdbStub:
             data += bytes.fromhex(answer)
         return data
 
-    def continue_past(self, address: int) -> None:
-        """Only the stopped CPU runs while the breakpoint is out, so no other can slip through."""
-        self._ask(f"z1,{address:x},1")
-        self._send("?")
-        thread = re.search(r"thread:([^;]+)", self._next_packet())
-        self._send(f"vCont;s:{thread[1]}" if thread else "s")
+    def step_past(self, thread: str, address: int) -> None:
+        """Only that CPU runs while the breakpoint is out, so no other can slip through."""
+        self.clear(address)
+        self._send(f"vCont;s:{thread}")
         self._next_packet()
         self.break_at(address)
-        self._send("c")
+
+    def _command(self, request: str, what: str) -> None:
+        if self._ask(request) != "OK":
+            raise LabError(f"QEMU's debug stub refused {what}.")
 
     def _ask(self, request: str) -> str:
         self._send(request)

@@ -59,6 +59,7 @@ class Machine:
         self._removed: set[str] = set()
         self.sockets: dict[str, socket.socket] = {}
         self._migration = ""
+        self._steering, self._is_paused = threading.Lock(), False
         self._confined = is_confining()
         self._cleanup = cleanup
         self._qmp = Qmp()
@@ -82,6 +83,23 @@ class Machine:
     def ask(self, command: str, arguments: Mapping[str, object] | None = None) -> Any:
         """For what QEMU may refuse without that being a fault which spoils the check."""
         return self._qmp.execute(command, arguments)
+
+    def pause(self) -> None:
+        with self._steering:
+            self.execute("stop")
+            self._is_paused = True
+
+    def resume(self) -> None:
+        with self._steering:
+            self._is_paused = False
+            if not self.watch.stopped:
+                self.execute("cont")
+
+    @contextmanager
+    def unless_paused(self) -> Iterator[bool]:
+        """If it gives True, no other thread pauses the machine within the block."""
+        with self._steering:
+            yield not self._is_paused
 
     def monitor(self, line: str) -> str:
         return str(self.execute("human-monitor-command", {"command-line": line}))
