@@ -28,6 +28,7 @@ _HELPER = _names(
     r"(down|up)(_(read|write|trylock|common|killable|interruptible|timeout)\w*)?|rwsem_\w+",
     r"switch_to\w*|finish_task_switch|(io_|preempt_|rt_mutex_)?schedule\w*|cond_resched\w*",
     r"(do_)?wait_for_(common|completion)\w*|msleep\w*|usleep_range\w*",
+    r"bit_wait\w*|(out_of_line_)?wait_on_bit\w*",
     r"(rt_)?mutex_trylock|lock_(is_held_type|sync|downgrade)|(re)?acquire_held_locks|local_bh_enable\w*",
     r"rcu_(read_(un)?lock\w*|note_context_switch)|synchronize_s?rcu\w*|wait_rcu_gp|call_rcu\w*",
     r"wake_up(_common\w*|_process)?|try_to_wake_up|complete(_all)?|(prepare_to|finish)_wait(_event)?",

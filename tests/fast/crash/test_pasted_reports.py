@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from kpatch_lab.crash.culprit import culprit
 from kpatch_lab.crash.marks import mark_patches
 from kpatch_lab.crash.model import Frame, titled
 from kpatch_lab.crash.reports import read_reports
@@ -202,3 +203,8 @@ def test_a_locks_address_is_no_frame():
         "stack backtrace:\nCall Trace:\n lab_lock+0x1d/0x40\n caller+0x5/0x10\n"
     )
     assert [call.function for call in report.calls] == ["lab_lock", "caller"]
+
+
+def test_a_wait_for_a_bit_is_not_the_culprit():
+    stack = ["schedule", "bit_wait", "__wait_on_bit_lock", "out_of_line_wait_on_bit_lock", "pond"]
+    assert culprit(stack) == 4
