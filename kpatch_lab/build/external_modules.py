@@ -1,5 +1,6 @@
 """Builds a user's out-of-tree modules against a kernel, and stores the two as one kernel."""
 
+import json
 import os
 import re
 import shutil
@@ -12,7 +13,7 @@ from kpatch_lab.build.builder import Builder
 from kpatch_lab.build.config.request import Config, format_options
 from kpatch_lab.build.confinement import disarm
 from kpatch_lab.build.failure import BuildFailed
-from kpatch_lab.build.kernel import EXTERNAL_MODULES, IMAGE_DIGEST, Kernel
+from kpatch_lab.build.kernel import EXTERNAL_MODULES, IMAGE_DIGEST, MODULE_SOURCES, Kernel
 from kpatch_lab.build.modules import add_to_index
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import events
@@ -66,6 +67,12 @@ class ModuleSource:
         parts = (part for name, content, _ in self.files for part in (name, content))
         return digest(str(self.directory), *parts)
 
+    @property
+    def shown(self) -> Path:
+        """Traces name the user's files. A path with other characters would not survive make."""
+        is_plain = re.fullmatch(r"[\w./+@-]+", str(self.directory))
+        return self.directory if is_plain else Path("module")
+
     def copy_to(self, directory: Path) -> None:
         for name, content, mode in self.files:
             (directory / name).parent.mkdir(parents=True, exist_ok=True)
@@ -92,10 +99,17 @@ def with_modules(
                 with events.stage("build", f"build {module.directory.name} for {title}"):
                     built += _build(workspace, module, scratch, str(number))
             _store(kernel, built, builder.toolchain.binutil("objcopy"), into)
+        texts = {
+            str(module.shown / name): content.decode(errors="replace")
+            for module in modules
+            for name, content, _ in module.files
+            if name.endswith((".c", ".h"))
+        }
+        (into / MODULE_SOURCES).write_text(json.dumps(texts))
         if builder.takes_shortcuts:
             (into / IMAGE_DIGEST).write_text(kernel.image_digest)
 
-    parts = ["indexed", kernel.key, *(module.key for module in modules)]
+    parts = [MODULE_SOURCES, kernel.key, *(module.key for module in modules)]
     return Kernel(builder.entry("kernels", source, parts, fill), kernel.arch)
 
 
@@ -103,12 +117,8 @@ def _build(workspace: Workspace, module: ModuleSource, scratch: Path, name: str)
     """It may use what the modules before it export."""
     earlier = " ".join(map(str, sorted(scratch.glob("*/Module.symvers"))))
     module.copy_to(directory := scratch / name)
-    # Traces then name the user's files. A path with other characters would not survive make.
-    shown = (
-        module.directory if re.fullmatch(r"[\w./+@-]+", str(module.directory)) else Path("module")
-    )
     variables = [
-        f"CFLAGS_MODULE=-ffile-prefix-map={directory}={shown}",
+        f"CFLAGS_MODULE=-ffile-prefix-map={directory}={module.shown}",
         f"KBUILD_EXTRA_SYMBOLS={earlier}",
     ]
     done = workspace.make_module(directory, *variables, output=scratch)

@@ -1,5 +1,6 @@
 """A built kernel, as it lies in the store."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from kpatch_lab.core.data import Model
 
 GIVEN_IMAGE = "image"  # a prebuilt kernel's, or another than the architecture's usual one
 EXTERNAL_MODULES = "external-modules"
+MODULE_SOURCES = "module-sources.json"
 STAND_INS = "stand-ins"
 IMAGE_DIGEST = "image-sha256"
 _PREBUILT = "prebuilt.json"
@@ -85,6 +87,11 @@ class Kernel:
     def external_modules(self) -> tuple[str, ...]:
         """Those of --module, which a guest loads as it boots."""
         return tuple(self._optional(EXTERNAL_MODULES).split())
+
+    @cached_property
+    def module_sources(self) -> dict[str, str]:
+        """The C of --module, by the paths in its debug info."""
+        return dict(json.loads(self._optional(MODULE_SOURCES) or "{}"))
 
     @cached_property
     def stand_ins(self) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ from kpatch_lab.core.data import Model, read_text, validated
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.core.policy import Policy
 from kpatch_lab.core.settings import GuestSettings
+from kpatch_lab.verdict.races import Order
 
 FORMAT = 1
 INDEX = "bundle.json"
@@ -99,6 +100,8 @@ class StoredOptions(Model):
     seed: int = 0
     budget: Annotated[float, Field(ge=0, le=1e7)] = 0
     exercise: tuple[str, ...] = ()
+    races: bool = False
+    order: Order | None = None
     coverage: bool = False  # no longer used
     boot_each: bool = False
     bench: bool = False  # no longer used

@@ -34,6 +34,9 @@ from kpatch_lab.prepare.user_files import (
     with_what_they_name,
 )
 from kpatch_lab.series.model import Patch, Series
+from kpatch_lab.verdict.investigation import BisectResult, ReproResult
+from kpatch_lab.verdict.races import Race
+from kpatch_lab.verdict.result import Result
 
 _LARGEST = 4 << 20
 _COPIED = (
@@ -80,6 +83,12 @@ def portable(settings: GuestSettings) -> dict[str, Any]:
     return settings.model_dump(exclude_unset=True, exclude=left_out)
 
 
+def _race_of(result: Result) -> Race | None:
+    if isinstance(result, ReproResult):
+        return result.races.get("base")
+    return result.race if isinstance(result, BisectResult) else None
+
+
 def write_bundle(path: Path, finished: FinishedRun) -> None:
     result, plan, tested = finished.result, finished.plan, finished.tested
     packer = _Packer()
@@ -90,6 +99,8 @@ def write_bundle(path: Path, finished: FinishedRun) -> None:
     stored = {
         name: value for name, value in vars(plan).items() if name in StoredOptions.model_fields
     }
+    if race := _race_of(result):
+        stored["order"] = race.order
     stored["config"] = _config_lines(plan.config)
     stored["guest"] = portable(plan.guest)
     stored["checks"] = packer.checks([path.resolve() for path in plan.checks])

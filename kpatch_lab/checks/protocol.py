@@ -7,6 +7,7 @@ from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.guest.trace import Trace
 from kpatch_lab.postmortem.failure_policy import FailurePolicy
 from kpatch_lab.postmortem.late_reports import LateWatch
+from kpatch_lab.source.store import Source
 from kpatch_lab.verdict.observation import Check, Observation
 
 
@@ -18,6 +19,7 @@ class Target(Model):
     base_kernel: Path
     headers: Path
     settings: GuestSettings
+    source: Source | None = None
     logs: Path | None = None
     sandboxed: bool = False
     trace: Trace | None = None

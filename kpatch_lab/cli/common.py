@@ -224,3 +224,9 @@ check_options = together(
     ),
     click.option("-k", "keyword", metavar="EXPRESSION", help="Run only the checks that match."),
 )
+
+
+def a_number(_: click.Context, __: click.Parameter, value: float) -> float:
+    if math.isnan(value):
+        raise click.BadParameter("it is not a number")
+    return value

@@ -8,12 +8,14 @@ import click
 
 from kpatch_lab.cli.common import (
     INPUT_FILE,
+    a_number,
     check_options,
     failure_options,
     machine_options,
     net_option,
     prebuilt_option,
     suite_directory_options,
+    together,
     tree_option,
 )
 from kpatch_lab.cli.completion import series_names
@@ -22,6 +24,22 @@ from kpatch_lab.cli.results import carry_out, clear_the_way, output_options, res
 
 _report = click.option(
     "--report", type=INPUT_FILE, help="A pasted trace or syzbot's mail. Only its crash counts."
+)
+_races = together(
+    click.option(
+        "--races",
+        is_flag=True,
+        help="Search for the order of events that brings the crash, and keep each run to it.",
+    ),
+    click.option(
+        "--budget",
+        type=click.FloatRange(1, 1e7),
+        default=300,
+        show_default=True,
+        metavar="SECONDS",
+        callback=a_number,
+        help="With --races, the time for each search.",
+    ),
 )
 
 
@@ -39,6 +57,7 @@ _report = click.option(
     metavar="N",
     help="Run it N times; with --fix, more often if the rate calls for it.  [default: 20]",
 )
+@_races
 @input_options
 @prebuilt_option
 @failure_options
@@ -72,6 +91,7 @@ def repro(**given: Any) -> None:
     metavar="N",
     help="Give up if the last step does not fail in N runs.  [default: 30]",
 )
+@_races
 @input_options
 @result_options
 def bisect(**given: Any) -> None:
@@ -83,8 +103,9 @@ def bisect(**given: Any) -> None:
     """
     if given["reproducer"] and (given["checks"] or given["keyword"]):
         raise click.UsageError("Give either --repro or checks.")
-    if given["report"] and not given["reproducer"]:
-        raise click.UsageError("--report goes with --repro.")
+    for name in ("report", "races"):
+        if given[name] and not given["reproducer"]:
+            raise click.UsageError(f"--{name} goes with --repro.")
     from kpatch_lab.prepare.plan import BisectPlan
     from kpatch_lab.repro.bisect import bisect
 

@@ -1,6 +1,5 @@
 """kpatch-lab run and gate"""
 
-import math
 import sys
 from typing import Any
 
@@ -9,6 +8,7 @@ from click.core import ParameterSource
 
 from kpatch_lab.cli.common import (
     INPUT_FILE,
+    a_number,
     check_options,
     failure_options,
     suite_directory_options,
@@ -21,14 +21,8 @@ from kpatch_lab.cli.report import answering_b4, format_option, mail_from_b4
 from kpatch_lab.cli.results import carry_out, clear_the_way, result_options
 
 
-def _a_number(_: click.Context, __: click.Parameter, value: float) -> float:
-    if math.isnan(value):
-        raise click.BadParameter("it is not a number")
-    return value
-
-
 def _needs_mutants(context: click.Context, option: click.Parameter, value: float) -> float:
-    _a_number(context, option, value)
+    a_number(context, option, value)
     is_given = context.get_parameter_source(str(option.name)) is not ParameterSource.DEFAULT
     if is_given and not context.params.get("mutants") and not context.resilient_parsing:
         raise click.UsageError(f"{option.opts[0]} goes with --mutants.")
@@ -83,7 +77,7 @@ _verdict_options = together(
         default=300,
         envvar="KPATCH_LAB_BUDGET",
         metavar="SECONDS",
-        callback=_a_number,
+        callback=a_number,
         help="Guest time for finding a way into changed code that no check runs; 0 for none.  "
         "[default: $KPATCH_LAB_BUDGET, or 300]",
     ),
@@ -93,6 +87,12 @@ _verdict_options = together(
         multiple=True,
         shell_complete=described_in("exercises"),
         help="Run this exercise, as in fs:ext4, and no other. May be repeated.",
+    ),
+    click.option(
+        "--races",
+        is_flag=True,
+        help="Also hold a task at each place in the changed functions while an exercise goes on. "
+        "That search gets another --budget.",
     ),
     click.option(
         "--repeat", type=click.IntRange(1), default=1, metavar="N", help="Run each check N times."
@@ -161,6 +161,8 @@ def gate(**given: Any) -> None:
 
 
 def judge(command: str, given: dict[str, Any]) -> None:
+    if given["races"] and not given["budget"]:
+        raise click.UsageError("--races needs a --budget above 0.")
     if asks_for_many(given):
         sys.exit(judge_many(command, given))
     for_b4, as_json = given.get("b4", False), given["as_json"]

@@ -21,6 +21,7 @@ class FindingKind(StrEnum):
     SLOWDOWN = "slowdown"
     NOT_COMPILED = "not-compiled"
     NOT_EXECUTED = "not-executed"
+    RACE = "race"
     SURVIVOR = "survivor"
     # The static checks in `review`.
     CHECKPATCH = "checkpatch"

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from kpatch_lab.core.data import Model, read_bytes
 from kpatch_lab.core.errors import InputError
-from kpatch_lab.crash.reports import read_reports
+from kpatch_lab.crash.reports import KernelReport, read_reports
 from kpatch_lab.series.mail.mbox import split_mbox
 
 _QUOTING = re.compile(r"^(?:> ?)+", re.M)
@@ -47,6 +47,12 @@ def read_bug_report(path: Path) -> BugReport:
         )
     offers = [report for report in reports if "C reproducer" in report.links]
     return offers[-1] if offers else reports[0]
+
+
+def read_pasted_reports(path: Path) -> list[KernelReport]:
+    """With their stacks."""
+    texts = (_QUOTING.sub("", text) for text in _texts(path))
+    return [report for text in texts for report in read_reports(text, pasted=True)]
 
 
 def _texts(path: Path) -> Iterator[str]:

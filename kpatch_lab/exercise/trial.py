@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from kpatch_lab.build.userspace.programs import compile_program
@@ -21,6 +22,7 @@ from kpatch_lab.guest.snapshot import BootFailed
 from kpatch_lab.guest.trace import VMLINUX, Section, Trace
 from kpatch_lab.postmortem.boot_reports import describe_boot_failure
 from kpatch_lab.probe.code_ranges import symbols_of
+from kpatch_lab.race.forcing import Forcing
 from kpatch_lab.suites.cases import failed, lab_fault, skipped
 from kpatch_lab.suites.target import SuiteTarget
 from kpatch_lab.verdict.observation import Failure, Observation, Status
@@ -77,8 +79,9 @@ def try_exercise(
     exercise: Exercise,
     fault: ForcedFailure | None = None,
     trace: Trace | None = None,
+    forcing: Forcing | None = None,
 ) -> ExerciseRun:
-    """With a `fault`, only the kernel judges: the exercise itself may well fail.
+    """With a `fault` or `forcing`, only the kernel judges: the exercise itself may well fail.
 
     A `trace` is of this run alone, and needs no boot of its own.
     """
@@ -90,7 +93,7 @@ def try_exercise(
             snapshot = replace(snapshot, plan=replace(snapshot.plan, trace=trace))
         started = time.monotonic()
         with snapshot.restore(target.settings.timeout) as guest:
-            trial = _run(target, guest, exercise, programs, fault)
+            trial = _run(target, guest, exercise, programs, fault, forcing)
     except BootFailed as error:
         why, detail = describe_boot_failure(error)
         return ExerciseRun(failed(exercise.id, why, detail.splitlines(), Failure.BOOT))
@@ -121,6 +124,7 @@ def _run(
     exercise: Exercise,
     programs: Sequence[Path],
     fault: ForcedFailure | None,
+    forcing: Forcing | None,
 ) -> ExerciseRun:
     sections: dict[Section, int] = {}
     output, parts, was_forced = "", "", False
@@ -132,7 +136,12 @@ def _run(
             fault_injection.arm(guest, fault.addresses, fault.kinds)
         # What it leaves running must not keep its output open.
         script = f'sh {SCRIPT} "$@" >{_LOG} 2>&1 </dev/null'
-        code = guest.run(["sh", "-c", script, "sh", *target.late.modules]).returncode
+        command = ["sh", "-c", script, "sh", *target.late.modules]
+        if forcing:
+            seconds = guest.time_limit(target.settings.timeout) or 0
+            code = forcing.start(guest, partial(guest.start, command), seconds).wait().returncode
+        else:
+            code = guest.run(command).returncode
         output = guest.run(["tail", "-c", "65536", _LOG]).stdout
         if code:
             parts = guest.run(["grep", "-a", f"^{_FAILED_PART}", _LOG]).stdout
@@ -142,7 +151,7 @@ def _run(
     def afterwards() -> Sequence[KernelReport]:
         nonlocal was_forced
         was_forced = bool(fault and fault_injection.disarm(guest, fault.kinds))
-        is_pointless = fault and not was_forced
+        is_pointless = forcing or (fault and not was_forced)
         return (
             ()
             if is_pointless or not leaks.finds_leaks(guest.kernel)
@@ -155,7 +164,7 @@ def _run(
             return [stop]
         if stop:
             raise LabError("the exercise did not end")
-        if fault or not code:
+        if fault or forcing or not code:
             return [Observation(id=exercise.id, status=Status.PASSED)]
         if code == SKIP:
             return [skipped(exercise.id, lines[-1] if lines else "it does not apply")]

@@ -45,6 +45,7 @@ def check_target(
         base_kernel=kernels.base.directory,
         headers=headers,
         settings=built.host.settings,
+        source=built.source,
         logs=logs,
         sandboxed=built.host.sandboxed,
         late=late,

@@ -19,7 +19,7 @@ from kpatch_lab.guest.qemu.command import find_qemu
 from kpatch_lab.postmortem.terminal import require_terminal
 from kpatch_lab.prepare.config.defconfig import request_for_guests
 from kpatch_lab.prepare.host_access import guest_settings
-from kpatch_lab.prepare.plan import Plan
+from kpatch_lab.prepare.plan import Plan, RunPlan
 from kpatch_lab.series.model import Series
 
 _QEMU_OWN_MIB = 300
@@ -88,6 +88,8 @@ def prepare_host(arch: Arch, series: Series, plan: Plan, sandboxed: bool) -> Hos
         unscaled = plan.timeout / qemu.accelerator.timeout_scale
         settings = settings.overridden_by(GuestSettings(timeout=unscaled))
     launcher = Launcher(Cache.open(), find_toolchain(arch), qemu)
+    if plan.races and not isinstance(plan, RunPlan):  # exercises are emulated anyway
+        launcher = launcher.emulating()
     launcher.try_machine(settings, bool(plan.kernel) or _has_acpi(request))
     toolchain = find_toolchain(arch, llvm=True) if plan.llvm else launcher.toolchain
     return HostSetup(

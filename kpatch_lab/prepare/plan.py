@@ -13,6 +13,7 @@ from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.series.diff import scan
 from kpatch_lab.series.model import Selection, Series
 from kpatch_lab.series.paths import normalise_paths
+from kpatch_lab.verdict.races import Order
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +64,9 @@ class Plan:
     blktests_dir: Path | None = None
     ltp_dir: Path | None = None
     repeat: int = 1
+    races: bool = False
+    order: Order | None = None  # a bundle's, which spares the search
+    budget: float = 0  # seconds for exercises on each architecture, and for a search for races
     out: Path | None = None
 
     @property
@@ -126,7 +130,6 @@ class RunPlan(Plan):
     mutants: bool = False
     mutant_budget: float = 0  # in seconds, for all architectures
     seed: int = 0
-    budget: float = 0  # seconds for exercises, on each architecture
     exercise: tuple[str, ...] = ()
     boot_each: bool = False
     script: str | None = None  # what is measured in the place of checks
@@ -135,7 +138,7 @@ class RunPlan(Plan):
     @property
     def exercises(self) -> bool:
         """Whoever selects among the checks wants to run less, and not more."""
-        return bool(self.exercise or (self.budget and self.keyword is None))
+        return bool(self.exercise or (self.budget and (self.races or self.keyword is None)))
 
     @property
     def generates_mutants(self) -> bool:

@@ -46,6 +46,7 @@ class Attempt:
         self.own_code, self.lines_run = own_code, set[str]()
         self.background = Background(own_code, patience)
         self.readings: list[Reading] = []
+        self.after_body: list[Callable[[BaseException | None], None]] = []
         self._name, self._failure_policy = name, failure_policy
         self._post_mortem = PostMortem()
         self._unexamined: GuestFailure | None = None
@@ -74,6 +75,14 @@ class Attempt:
         self._health = snapshot.health
         self._boot_taint = self._health.taint
         self._restore_seconds = round(restore_seconds, 3)
+
+    def end_body(self, error: BaseException | None) -> None:
+        """Before any audit, which needs a guest that runs freely."""
+        while self.after_body:
+            try:
+                self.after_body.pop()(error)
+            except (GuestFailure, LabError) as failure:
+                self.note_exception(failure)
 
     def audit(self, settle: Callable[[Guest], Health] = Guest.settle) -> None:
         """Let the kernel settle, and raise if it has gone wrong since the last audit."""

@@ -27,9 +27,12 @@ from kpatch_lab.pytest_plugin.attempt import Attempt, KernelTrouble
 from kpatch_lab.pytest_plugin.exceptions import shorten
 from kpatch_lab.pytest_plugin.measure import STEADY, Measure, Meter
 from kpatch_lab.pytest_plugin.own_code import OwnCode
+from kpatch_lab.source.store import Source
 
 if TYPE_CHECKING:
     import drgn
+
+    from kpatch_lab.race.holds import Holds
 
 ATTEMPT = pytest.StashKey[Attempt]()
 _TIMEOUTS_PER_CHECK = 10
@@ -47,6 +50,7 @@ class CheckTarget:
     failure_policy: FailurePolicy = field(default_factory=FailurePolicy)
     late: LateWatch | None = None
     tools: Mapping[str, Path] = field(default_factory=dict)
+    source: Source | None = None
 
 
 class CheckSession:
@@ -95,6 +99,8 @@ class CheckSession:
         launcher, late = target.launcher, target.late
         if "measure" in request.fixturenames:
             launcher, late = launcher.measuring(), None
+        if "hold" in request.fixturenames:  # under KVM, a CPU has only about four breakpoints
+            launcher = launcher.emulating()
 
         def compile_workload(source: str | Path, flags: Sequence[str]) -> Path:
             path = request.path.parent / source
@@ -132,6 +138,17 @@ class CheckSession:
             yield prog
 
     @pytest.fixture
+    def hold(self, request: pytest.FixtureRequest, guest: Guest) -> "Holds":
+        """Holds a task at a place in the kernel, while others run."""
+        from kpatch_lab.race.holds import Holds
+        from kpatch_lab.race.sources import KernelSources
+
+        target = self.target_for(request.node)
+        holds = Holds(guest, KernelSources(target.launcher.cache, target.kernel, target.source))
+        request.node.stash[ATTEMPT].after_body.append(holds.finish)
+        return holds
+
+    @pytest.fixture
     def measure(self, request: pytest.FixtureRequest, guest: Guest) -> Measure:
         """Measures a command in the guest, for `bench` to compare."""
         counts = self.target_for(request.node).launcher.measuring().qemu.counts_instructions
@@ -161,9 +178,14 @@ class CheckSession:
             attempt.audit_background()
         except Exception as error:
             attempt.note_exception(error)
+            attempt.end_body(error)
             with suppress(KernelTrouble):
                 attempt.audit()
             raise
+        except BaseException as error:  # as for a skip, or pytest.fail
+            attempt.end_body(error)
+            raise
+        attempt.end_body(None)
         return attempt.audit()
 
     @pytest.hookimpl(wrapper=True)

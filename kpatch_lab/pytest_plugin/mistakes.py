@@ -35,7 +35,7 @@ def unknown_fixtures(item: pytest.Item) -> Iterator[str]:
         known = {"request", *parameters, *item._fixtureinfo.name2fixturedefs}
         for name in item.fixturenames:
             if name not in known:
-                nearest = suggestion(name, ("guest", "prog", "measure"))
+                nearest = suggestion(name, ("guest", "prog", "measure", "hold"))
                 yield f"{item.nodeid}: there is no fixture {name}.{nearest}"
 
 

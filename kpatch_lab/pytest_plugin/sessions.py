@@ -78,7 +78,8 @@ class LabSession(CheckSession):
         launcher = launcher.tracing(target.trace)
         headers, settings = target.headers, target.settings
         watch = target.failure_policy, target.late
-        return CheckTarget(launcher, kernel, headers, settings, confined_to, *watch, target.tools)
+        own_tree = target.tools, target.source
+        return CheckTarget(launcher, kernel, headers, settings, confined_to, *watch, *own_tree)
 
     def pytest_sessionstart(self) -> None:
         for path in self._request.fixtures:
@@ -252,7 +253,13 @@ class PlainSession(CheckSession):
         assert built.source
         headers, programs = kernels.patched.headers, kernels.tools(built.side, built.source, tools)
         return CheckTarget(
-            host.launcher, built.kernel, headers, host.settings, late=late, tools=programs
+            host.launcher,
+            built.kernel,
+            headers,
+            host.settings,
+            late=late,
+            tools=programs,
+            source=built.source,
         )
 
 

@@ -32,11 +32,15 @@ def _repro(result: ReproResult) -> Iterator[list[str]]:
         yield [one_line(f"{label}: {value}") for label, value in facts.items() if value]
     for side, crashes in result.crashes.items():
         yield from ([f"On the {side} kernel: {crash_text(crash)}"] for crash in crashes)
+    for side, race in result.races.items():
+        yield [f"The {side} kernel fails in this order:", *race.table.splitlines()]
     yield [line for side, own in result.tallies.items() if own.runs for line in _counts(side, own)]
 
 
 def _bisect(result: BisectResult) -> Iterator[list[str]]:
     yield from ([f"At the last step: {crash_text(crash)}"] for crash in result.crashes)
+    if result.race:
+        yield ["It fails in this order:", *result.race.table.splitlines()]
     lines = [f"Looking for: {one_line(result.title)}"] if result.title else []
     for step in sorted(result.steps, key=lambda step: step.number):
         runs = f"{step.tally.reproduced}/{step.tally.runs} failed" if step.tally else ""

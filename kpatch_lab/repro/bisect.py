@@ -9,7 +9,7 @@ from kpatch_lab.core import events
 from kpatch_lab.core.cache import digest
 from kpatch_lab.core.errors import InputError, LabError, SeriesError
 from kpatch_lab.crash.model import Crash
-from kpatch_lab.observe.boot import failure_policy_for
+from kpatch_lab.observe.boot import boot_kernel, failure_policy_for
 from kpatch_lab.observe.facts import (
     Fact,
     SeriesUnderTest,
@@ -18,7 +18,9 @@ from kpatch_lab.observe.facts import (
     of_type,
     result_fields,
 )
+from kpatch_lab.observe.late_watch import late_watch
 from kpatch_lab.observe.output import FinishedRun, OutputDirectory, run_to_result
+from kpatch_lab.postmortem.late_boot import idle_boot
 from kpatch_lab.prepare.fingerprint import lab_fingerprint
 from kpatch_lab.prepare.inputs import series_to_judge
 from kpatch_lab.prepare.pipeline import prepare_kernels
@@ -27,8 +29,10 @@ from kpatch_lab.repro.bisect_journal import BisectJournal
 from kpatch_lab.repro.bisect_probes import ChecksProbe, ReproducerProbe
 from kpatch_lab.repro.bisect_steps import HistorySteps, PatchSteps, Step, Steps
 from kpatch_lab.repro.bug import Bug
+from kpatch_lab.repro.runner import BootedKernel
 from kpatch_lab.series.gitrange import history_of_range
 from kpatch_lab.verdict.investigation import BisectResult, StepResult, StepState, Suspect
+from kpatch_lab.verdict.races import Race
 from kpatch_lab.verdict.rates import clean_runs_needed
 from kpatch_lab.verdict.result import Finding, Verdict
 from kpatch_lab.verdict.trials import (
@@ -83,6 +87,13 @@ def _stages(plan: BisectPlan, out: OutputDirectory, search: "_Search") -> Yieldi
         if bug
         else ChecksProbe(suite, checks, kernels, policy, newest)
     )
+    if plan.races and isinstance(probe, ReproducerProbe):
+        logs = out.for_kernel(newest)
+        snapshot = boot_kernel(newest, policy, logs)
+        idle = idle_boot(trees.store.cache, snapshot)
+        late = late_watch(None, idle, newest.kernel)
+        probe.find_order(BootedKernel(newest, snapshot, late, logs), trees)
+        search.race = probe.race
     settings = kernels.host.settings.model_dump_json()
     key = digest(lab_fingerprint(), base.key, newest.kernel.key, probe.identity, settings)
     search.run(steps, BisectJournal(probe, out, key, None if history else trees))
@@ -93,6 +104,7 @@ class _Search:
     patience: int
     wanted: str | None = None
     needed: int | None = None
+    race: Race | None = None
     steps: list[StepResult] = field(default_factory=list)
     suspects: list[Suspect] = field(default_factory=list)
     crashes: list[Crash] = field(default_factory=list)
@@ -173,4 +185,5 @@ class _Search:
             clean_runs_needed=self.needed,
             steps=tuple(self.steps),
             crashes=tuple(self.crashes),
+            race=self.race,
         )

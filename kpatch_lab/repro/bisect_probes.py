@@ -11,10 +11,14 @@ from kpatch_lab.observe.runner import check_target
 from kpatch_lab.postmortem.failure_policy import FailurePolicy
 from kpatch_lab.prepare.kernels import BuiltKernel, Kernels
 from kpatch_lab.prepare.plan import Plan
+from kpatch_lab.prepare.trees import Trees
+from kpatch_lab.race.forcing import modules_with
 from kpatch_lab.repro.bug import Bug
+from kpatch_lab.repro.races import always_crashes, search_with, suspected_functions, write_check
 from kpatch_lab.repro.runner import BootedKernel, ReproRunner
 from kpatch_lab.repro.sampling import RunTrial
 from kpatch_lab.verdict.observation import Check, Failure, Observation, Status
+from kpatch_lab.verdict.races import Race
 from kpatch_lab.verdict.trials import Trial
 
 
@@ -23,15 +27,36 @@ class ReproducerProbe:
         self._bug, self._plan, self._policy = bug, plan, policy
         self._program = bug.program(newest)
         self._runners: dict[str, ReproRunner] = {}
+        self.race: Race | None = None
+        self._order, self._functions = plan.order, list[str]()
         self.title = bug.title  # the failure to look for, if the user has named it
         self.owners: dict[str, str] = {}  # the check that gave each title so far
         self.identity = digest(*self._program.files.values(), bug.title or "", str(plan.timeout))
 
-    def on(self, kernel: BootedKernel, wanted: str | None) -> RunTrial:
+    def find_order(self, newest: BootedKernel, trees: Trees | None) -> None:
+        runner = self._runner(newest)
+        self._functions = functions = suspected_functions(self._bug, trees)
+        if not (self._order or always_crashes(runner)):
+            search = search_with(runner, functions, self._plan.budget)
+            if search.race is None:
+                raise LabError(f"No order makes the last step fail. {search.why_none}".strip())
+            self.race, self._order = search.race, search.race.order
+            write_check(search.race, self._bug, runner)
+        self.identity = digest(self.identity, self._order.model_dump_json() if self._order else "")
+
+    def _runner(self, kernel: BootedKernel) -> ReproRunner:
         fresh = self._bug.runner(self._program, kernel, self._plan, self._policy)
-        runner = self._runners.setdefault(kernel.built.side, fresh)
+        return self._runners.setdefault(kernel.built.side, fresh)
+
+    def on(self, kernel: BootedKernel, wanted: str | None) -> RunTrial:
+        runner = self._runner(kernel)
         # An unrelated warning must not end a run, also while nothing is wanted yet.
         runner.wanted = wanted or ""
+        runner.order = order = self._order
+        # The race may be older than the statement's wording, or than its function's name.
+        if order and not modules_with(runner.sources, order.held):
+            race = search_with(runner, self._functions, self._plan.budget).race
+            runner.order = race.order if race else None
         return runner.trial
 
     def crashes(self, side: str) -> list[Crash]:

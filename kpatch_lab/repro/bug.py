@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from kpatch_lab.build.userspace.libraries import read_elf
 from kpatch_lab.core import events
-from kpatch_lab.crash.bug_report import BugReport, read_bug_report
+from kpatch_lab.crash.bug_report import BugReport, read_bug_report, read_pasted_reports
+from kpatch_lab.crash.reports import KernelReport
 from kpatch_lab.postmortem.failure_policy import FailurePolicy
 from kpatch_lab.prepare.kernels import BuiltKernel
 from kpatch_lab.prepare.plan import Plan
@@ -31,11 +32,14 @@ _COMPAT_OPTIONS = {
 class Bug:
     reproducer: Path
     report: BugReport | None
+    traces: tuple[KernelReport, ...] = ()
 
     @classmethod
     def read(cls, reproducer: Path, report: Path | None) -> "Bug":
         refuse_unfit(reproducer)
-        return cls(reproducer, read_bug_report(report) if report else None)
+        if report is None:
+            return cls(reproducer, None)
+        return cls(reproducer, read_bug_report(report), tuple(read_pasted_reports(report)))
 
     @property
     def title(self) -> str | None:

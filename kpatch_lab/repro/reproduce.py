@@ -31,12 +31,15 @@ from kpatch_lab.prepare.inputs import series_to_boot
 from kpatch_lab.prepare.kernels import BuiltKernel, Kernels
 from kpatch_lab.prepare.pipeline import choose_kernel, prepare_kernels
 from kpatch_lab.prepare.plan import Plan, ReproPlan
+from kpatch_lab.prepare.trees import Trees
 from kpatch_lab.repro.bug import Bug
 from kpatch_lab.repro.fix_evidence import FixEvidence
+from kpatch_lab.repro.races import always_crashes, search_with, suspected_functions, write_check
 from kpatch_lab.repro.runner import BootedKernel, ReproRunner
 from kpatch_lab.repro.sampling import sample, sample_in_turn
 from kpatch_lab.series.model import Series
 from kpatch_lab.verdict.investigation import ReproOutcome, ReproResult
+from kpatch_lab.verdict.races import Race
 from kpatch_lab.verdict.rates import clean_runs_needed
 from kpatch_lab.verdict.reproduction import Judgement, judge_fix, judge_reproduction, related_titles
 from kpatch_lab.verdict.result import Finding, Severity
@@ -65,6 +68,7 @@ class _Reproduction:
     trials: dict[str, list[Trial]] = field(default_factory=dict)
     runners: dict[str, ReproRunner] = field(default_factory=dict)
     needed: int | None = None
+    races: dict[str, Race] = field(default_factory=dict)
     objection: Judgement | None = None  # to a fix that the clean runs alone would confirm
 
     @property
@@ -77,6 +81,8 @@ class _Reproduction:
         has_fix = bool(plan.fix or plan.stored_second)
         if has_fix and plan.kernel:
             raise InputError("A --fix has to be built, so it does not go with --kernel.")
+        if plan.races and plan.kernel:
+            raise InputError("--races needs the kernel's source, so it does not go with --kernel.")
         # Only a --tree that stands alone means its files as they are now.
         series = series_to_boot(plan, uncommitted=not (plan.base or has_fix))
         yield SeriesUnderTest(series)
@@ -86,6 +92,7 @@ class _Reproduction:
                 yield base_info(self.plan.base, built.trees.found, built.trees)
             policy = failure_policy_for(built.trees, built.source, on_failure=plan.on_failure)
             self._start_on_base(built, policy)
+            self._find_order(built.trees)
             self._sample(built, lambda trials: max(0, plan.repeat - len(trials)))
             return
         fix = series_to_boot(
@@ -113,9 +120,9 @@ class _Reproduction:
 
     def _test_fix(self, buggy: Series, fix: Series, kernels: Kernels) -> Yielding[None]:
         trees, base, repeat = kernels.trees, kernels.built("base"), self.plan.repeat
-        idle = self._start_on_base(
-            base, failure_policy_for(trees.of_requirement(buggy), trees.base)
-        )
+        of_the_bug = trees.of_requirement(buggy)
+        idle = self._start_on_base(base, failure_policy_for(of_the_bug, trees.base))
+        self._find_order(trees, of_the_bug)
         self._sample(
             base,
             lambda trials: max(repeat - len(trials), more_for_a_rate(trials, self.wanted, repeat)),
@@ -132,6 +139,40 @@ class _Reproduction:
             self._sample_fix(patched, late, tracer)
             pending = {name for trial in self.trials["patched"] for name in trial.pending}
             self.objection = yield from evidence.objection(tracer, pending)
+            if self.plan.races and self.wanted not in titles_of(self.trials["patched"]):
+                self.objection = self._search_again(trees) or self.objection
+
+    def _find_order(self, *changes: Trees | None) -> None:
+        runner = self.runners["base"]
+        runner.order = self.plan.order
+        if self.plan.races and not runner.order:
+            functions = suspected_functions(self.bug, *changes)
+            if always_crashes(runner):
+                return
+            search = search_with(runner, functions, self.plan.budget)
+            if search.race is None:
+                events.note(f"No order was found that brings the crash. {search.why_none}".strip())
+                return
+            self.races["base"], runner.order = search.race, search.race.order
+            write_check(search.race, self.bug, runner)
+
+    def _search_again(self, trees: Trees) -> Judgement | None:
+        """The fix may only have narrowed the window, or moved it. Any crash counts."""
+        runner, order = replace(self.runners["patched"], wanted=""), self.runners["base"].order
+        functions = [place.function for place in (order.held, *order.late)] if order else []
+        functions += suspected_functions(self.bug, trees)
+        judged = titles_of(self.trials["patched"])
+        search = search_with(runner, dict.fromkeys(functions), self.plan.budget, judged)
+        if race := search.race:
+            self.races["patched"] = race
+            write_check(race, self.bug, runner)
+            return ReproOutcome.NOT_FIXED, (
+                f"With the fix there is still a race: {race.title}, if a task is held at "
+                f"{race.order.held}."
+            )
+        if search.doubt:
+            return ReproOutcome.INCONCLUSIVE, f"The fixed kernel may still race. {search.doubt}"
+        return None
 
     def _sample_fix(self, patched: BuiltKernel, late: LateWatch, tracer: CoverageTracer) -> None:
         host, buggy, wanted = patched.host, self.runners["base"], self.wanted
@@ -150,7 +191,7 @@ class _Reproduction:
         def runner(snapshot: Snapshot) -> ReproRunner:
             booted = BootedKernel(patched, snapshot, late, logs)
             made = self.bug.runner(buggy.reproducer, booted, self.plan, policy)
-            return replace(made, wanted=wanted, notes_waits=True)
+            return replace(made, wanted=wanted, notes_waits=True, order=buggy.order)
 
         def more(trials: Sequence[Trial]) -> int:
             related = related_titles(self.trials["base"], trials, wanted)
@@ -191,6 +232,7 @@ class _Reproduction:
             report=self.bug.report,
             tallies={side: tally(trials, self.wanted) for side, trials in self.trials.items()},
             clean_runs_needed=self.needed,
+            races=self.races,
             crashes={side: tuple(own.crashes.values()) for side, own in self.runners.items()},
         )
 

@@ -24,7 +24,10 @@ from kpatch_lab.postmortem.collect import examine
 from kpatch_lab.postmortem.failure_policy import FailurePolicy
 from kpatch_lab.postmortem.late_reports import WINDOW, LateWatch, let_run
 from kpatch_lab.prepare.kernels import BuiltKernel
+from kpatch_lab.race.forcing import Forcing
+from kpatch_lab.race.sources import KernelSources
 from kpatch_lab.repro.program import SHELL, Reproducer
+from kpatch_lab.verdict.races import Order
 from kpatch_lab.verdict.trials import Trial
 
 _PATIENCE = 30  # for the lab's own requests to the guest
@@ -68,17 +71,27 @@ class ReproRunner:
     report: BugReport | None = None
     wanted: str | None = None  # a run ends once this is reported; without it, at any report
     notes_waits: bool = False  # the look may disturb a hung kernel, and so change a title
+    order: Order | None = None  # each run keeps to it
     crashes: dict[str, Crash] = field(default_factory=dict)  # the first of each title, decoded
     _has_stopped: bool = False
+    _never_ends: bool = False  # even without a hold
     _explained: set[str] = field(default_factory=set)
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _runs: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
-    def trial(self, cancelled: threading.Event) -> Trial:
+    @property
+    def sources(self) -> KernelSources:
+        built = self.kernel.built
+        return KernelSources(built.host.launcher.cache, built.kernel, built.source)
+
+    def trial(self, cancelled: threading.Event, forcing: Forcing | None = None) -> Trial:
+        if self.order and not forcing:
+            forcing = Forcing(self.sources, self.order)
         snapshot = self.kernel.snapshot
         with snapshot.restore(_PATIENCE) as guest:
             number = next(self._runs)
             run = _Run(guest, self.kernel.logs / f"run-{number}", snapshot.health, number == 1)
+            run.forcing = forcing
             try:
                 self._watch(run, cancelled)
             except GuestFailure as failure:
@@ -114,11 +127,15 @@ class ReproRunner:
     def _watch(self, run: "_Run", cancelled: threading.Event) -> None:
         """Until it ends, its time is up, or the kernel has reported what is wanted."""
         guest, process = run.guest, self._start(run)
-        deadline = time.monotonic() + self.seconds
+        # What a hold brings about comes at once, and a search has many runs to make.
+        deadline = time.monotonic() + self.seconds / (4 if run.forcing else 1)
         while process.returncode is None and not self._has_shown(guest):
             if cancelled.is_set():
                 raise LabError("interrupted")
             if time.monotonic() > deadline:
+                if run.forcing and self._never_ends and _dies(process):
+                    run.stopped = True  # the search for a hang would take most of each try
+                    break
                 run.waits = _waits_in(guest) if self.notes_waits else ()
                 run.failure = GuestTimeout("its time is up", guest.machine.watch.tail)
                 found = self._examine(run, decode=True)
@@ -126,6 +143,7 @@ class ReproRunner:
                     run.hang = found
                     return
                 run.failure, run.stopped = None, True
+                self._never_ends |= not run.forcing
                 break
             with suppress(GuestTimeout):
                 guest.machine.watch.wait(lambda: process.returncode is not None, _GLANCE, "")
@@ -137,7 +155,8 @@ class ReproRunner:
                 process.wait(_GLANCE)
         has_shown = partial(self._has_shown, guest)
         # One run waits whatever is pending, since the kernel's routine work may bring the crash.
-        let_run(guest, WINDOW if run.is_first else _AFTERMATH, has_shown)
+        aftermath = _GLANCE if run.forcing else _AFTERMATH
+        let_run(guest, WINDOW if run.is_first else aftermath, has_shown)
         run.health = self.kernel.late.finish(guest, has_shown)
         run.pending = () if has_shown() else self.kernel.late.left_for_later(guest)
 
@@ -153,9 +172,13 @@ class ReproRunner:
             parsed = run.guest.run([SHELL, "-n", *self.reproducer.argv[1:]])
             if parsed.returncode:
                 raise LabError(_NO_SCRIPT.format(parsed.stderr.strip()[-300:]))
-        process = run.guest.stream(self.reproducer.argv, (keep, keep), tty=False)
-        process.close_stdin()
-        return process
+
+        def start() -> GuestProcess:
+            process = run.guest.stream(self.reproducer.argv, (keep, keep), tty=False)
+            process.close_stdin()
+            return process
+
+        return run.forcing.start(run.guest, start, self.seconds / 4) if run.forcing else start()
 
     def _has_shown(self, guest: Guest) -> bool:
         so_far = (titled(report.kind, report.function) for report in read_reports(guest.console))
@@ -208,6 +231,7 @@ class _Run:
     stem: Path  # of its files
     health: Health
     is_first: bool
+    forcing: Forcing | None = None
     status: int | None = None
     stopped: bool = False
     waits: tuple[str, ...] | None = ()
@@ -215,6 +239,13 @@ class _Run:
     output: bytes = b""
     failure: GuestFailure | None = None
     hang: list[Crash] = field(default_factory=list)
+
+
+def _dies(process: GuestProcess) -> bool:
+    process.kill()
+    with suppress(GuestTimeout):
+        return process.wait(_GLANCE) is not None
+    return False
 
 
 def _waits_in(guest: Guest) -> tuple[str, ...] | None:

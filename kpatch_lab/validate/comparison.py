@@ -30,6 +30,7 @@ from kpatch_lab.validate.exercise_advice import blame, repeating_command, write_
 from kpatch_lab.validate.exercises import Exercised, Exerciser
 from kpatch_lab.validate.job import ArchJob
 from kpatch_lab.validate.measuring import measure
+from kpatch_lab.validate.races import search_races
 from kpatch_lab.validate.review import compare_structs
 from kpatch_lab.verdict.compare import compare
 from kpatch_lab.verdict.decide import check_verdict
@@ -168,6 +169,8 @@ def _exercise(
     for own in exercised:
         if check_verdict(own.result) is not Verdict.PASS:
             events.note(f"To repeat it: {repeating_command(job.plan, job.arch, own.exercise)}")
+    if job.plan.races:
+        exercised += yield from search_races(job, runner, exerciser)
     for obstacle in islice(tracer.obstacles(), _MOST_OBSTACLES):
         events.note(obstacle)
     if (closest := exerciser.closest) and any(map(coverage.leaves_part_of, job.trees.changed_code)):

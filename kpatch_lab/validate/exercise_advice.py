@@ -10,15 +10,17 @@ from kpatch_lab.exercise.trial import SCRIPT, SKIP
 from kpatch_lab.guest.guest import PROGRAMS
 from kpatch_lab.prepare.kernels import BuiltKernel
 from kpatch_lab.prepare.plan import RunPlan
+from kpatch_lab.race.written_check import race_check
 from kpatch_lab.validate.blame import Blamer
 from kpatch_lab.validate.exercises import Exercised
 from kpatch_lab.verdict.exercises import complaints, is_worse
 from kpatch_lab.verdict.observation import Status
+from kpatch_lab.verdict.races import Race
 from kpatch_lab.verdict.result import Finding
 
 _VALUES = ("revision", "pick", "base", "tree", "base_config", "defconfig", "profile")
 _LISTS = ("requires", "config", "module", "against")
-_FLAGS = ("llvm", "no_derive", "no_sandbox", "no_shortcuts")
+_FLAGS = ("llvm", "no_derive", "no_sandbox", "no_shortcuts", "races")
 _CHECK = '''"""An exercise as a check. Change it so that it gets to the rest of the changed code."""
 
 import pytest
@@ -64,8 +66,7 @@ def blame(exercised: Exercised, blamer: Blamer) -> Finding:
 
 
 def write_check(exercise: Exercise, modules: list[str], directory: Path) -> Path:
-    stated = exercise.guest.model_dump(mode="json", exclude_defaults=True)
-    guest = ", ".join(f"{name}={value!r}" for name, value in stated.items())
+    guest = _marker_arguments(exercise)
     script = exercise.script.replace("\\", "\\\\").replace('"""', '""\\"').rstrip("\n") + "\n"
     path = directory / "test_exercise.py"
     for source in exercise.sources:
@@ -75,3 +76,22 @@ def write_check(exercise: Exercise, modules: list[str], directory: Path) -> Path
     text = _CHECK.format(script=script, guest=guest, programs=programs, command=command, skip=SKIP)
     path.write_text(text, encoding="utf-8")
     return path
+
+
+def write_race_check(race: Race, exercise: Exercise, modules: list[str], directory: Path) -> Path:
+    directory = directory / f"race-{exercise.name.replace(':', '-')}"
+    directory.mkdir(exist_ok=True)
+    (directory / "exercise.sh").write_text(exercise.script, encoding="utf-8")
+    for source in exercise.sources:
+        shutil.copyfile(source, directory / source.name)
+    setup = [_INSTALL.format(own.name, PROGRAMS).strip() for own in exercise.programs]
+    setup.append(f'guest.put(HERE / "exercise.sh", {SCRIPT!r})')
+    command, guest = repr(["sh", SCRIPT, *modules]), _marker_arguments(exercise)
+    text = race_check(race, setup, command, ends=True, guest=guest)
+    (path := directory / "test_race.py").write_text(text, encoding="utf-8")
+    return path
+
+
+def _marker_arguments(exercise: Exercise) -> str:
+    stated = exercise.guest.model_dump(mode="json", exclude_defaults=True)
+    return ", ".join(f"{name}={value!r}" for name, value in stated.items())

@@ -44,7 +44,7 @@ class Exercised:
 
 
 @dataclass(frozen=True)
-class _WayIn:
+class WayIn:
     exercise: Exercise
     trial: ExerciseRun
     entered: tuple[ChangedCode, ...]
@@ -60,15 +60,16 @@ class Exerciser:
         self._base, self._patched = map(runner.kernels.built, ("base", "patched"))
         self._targets: dict[tuple[str, Exercise], SuiteTarget] = {}
         self._spent, self._has_scanned = 0.0, False
-        self._ways: list[_WayIn] = []
+        self.ways: list[WayIn] = []
         self._is_asked = bool(job.plan.exercise)
         self._entered = EnteredFunctions(job.trees.store.cache, job.trees.base.tree, job.arch)
         # Without checks, nothing else looks for leaks or forces a failure, even in code that ran.
-        self._not_counted = set() if job.has_checks and not self._is_asked else tracer.logs()
+        counts_checks = job.has_checks and not (self._is_asked or job.plan.races)
+        self._not_counted = set() if counts_checks else tracer.logs()
 
     @property
     def closest(self) -> Exercise | None:
-        ways = (way for way in self._ways if way.entered)
+        ways = (way for way in self.ways if way.entered)
         return next((way.exercise for way in sorted(ways, key=lambda w: -len(w.entered))), None)
 
     def run(self, candidates: Sequence[Exercise]) -> list[Exercised]:
@@ -117,7 +118,7 @@ class Exerciser:
     def _try(self, exercise: Exercise) -> Exercised | None:
         earlier = self._tracer.logs()
         try:
-            trial = self._spend(self._target(self._patched, exercise), exercise)
+            trial = self._spend(self.target(self._patched, exercise), exercise)
         except InputError as error:  # such as a package that this host's sources lack
             if self._is_asked:
                 raise
@@ -138,7 +139,7 @@ class Exerciser:
         def repeat(built: BuiltKernel, run: _Run = try_exercise) -> Observation:
             if lacking := lacks(built.host, built.kernel, exercise):
                 return Observation(id=exercise.id, status=Status.SKIPPED, message=f"no {lacking}")
-            return run(self._target(built, exercise), exercise).seen
+            return run(self.target(built, exercise), exercise).seen
 
         base, patched = [repeat(self._base, self._entered.run_and_learn)], [trial.seen]
         if trial.seen.failure is Failure.BOOT and base[0].failure is Failure.BOOT:
@@ -147,13 +148,13 @@ class Exerciser:
         if complaints(base[0]) != complaints(trial.seen):
             base, patched = [*base, repeat(self._base)], [*patched, repeat(self._patched)]
         if trial.came_to_its_end:
-            self._ways.append(_WayIn(exercise, trial, entered))
+            self.ways.append(WayIn(exercise, trial, entered))
         result = compare_exercise(exercise.id, self._job.arch, base, patched)
         return Exercised(exercise, result, base, patched, repeat)
 
     def _force_error_paths(self) -> Iterator[Exercised]:
         """The functions take turns, each under the quickest exercise that enters it."""
-        ways = sorted(self._ways, key=lambda way: -way.trial.seen.seconds)
+        ways = sorted(self.ways, key=lambda way: -way.trial.seen.seconds)
         by_function = {unit: way for way in ways for unit in way.entered if unit.function}
         if by_function and not can_force(self._patched.kernel):
             events.note("No call was made to fail. That needs the standard config.")
@@ -187,12 +188,12 @@ class Exerciser:
         if searches:
             events.note("The budget ran out before each call had been made to fail.")
 
-    def _search(self, way: _WayIn, path: str, function: Function) -> Iterator[ForcedCall]:
-        target = self._target(self._patched, way.exercise)
+    def _search(self, way: WayIn, path: str, function: Function) -> Iterator[ForcedCall]:
+        target = self.target(self._patched, way.exercise)
         return force_each_call(target, way.exercise, way.trial, path, function, self._spend)
 
     def _confirm(self, exercise: Exercise, call: ForcedCall) -> Exercised:
-        target = self._target(self._patched, exercise)
+        target = self.target(self._patched, exercise)
         trial = try_exercise(target, exercise, call.fault)
         again = forced_call(target, call.path, call.function, call.fault, trial)
         repeat = partial(self._force_elsewhere, exercise, call)
@@ -206,7 +207,7 @@ class Exerciser:
         """The same failure on another kernel, if any call of the function there leads to it."""
         if lacking := lacks(built.host, built.kernel, exercise):
             return Observation(id=exercise.id, status=Status.SKIPPED, message=f"no {lacking}")
-        target = self._target(built, exercise)
+        target = self.target(built, exercise)
         plain, counterpart = try_exercise(target, exercise), self._counterpart(call, built)
         if counterpart is None or not is_worse(call.seen, [plain.seen]):
             return plain.seen
@@ -243,7 +244,7 @@ class Exerciser:
             self._has_scanned |= trial.came_to_its_end
         return trial
 
-    def _target(self, built: BuiltKernel, exercise: Exercise) -> SuiteTarget:
+    def target(self, built: BuiltKernel, exercise: Exercise) -> SuiteTarget:
         """The patched kernel is emulated to be traced, so the others are too."""
         if (key := (built.side, exercise)) not in self._targets:
             trace = self._tracer.trace if built.side == "patched" else None

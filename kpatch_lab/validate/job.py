@@ -36,13 +36,21 @@ class ArchJob:
     def adds_options_for_exercises(self) -> bool:
         """A series that has checks, or that names its config, keeps the kernel it asked for."""
         plan, has_code = self.plan, any(map(is_kernel_code, self.trees.changed.files))
-        is_open = plan.derives(self.series) and not self.has_checks and (has_code or plan.module)
+        is_open = (
+            plan.derives(self.series)
+            and (plan.races or not self.has_checks)
+            and (has_code or plan.module)
+        )
         return bool(plan.exercise or (plan.exercises and is_open))
 
     @property
     def may_use_modules(self) -> bool:
         """Only in the loop of editing and checking. An exercise of the boot needs the real one."""
-        return self.plan.may_use_modules and bool(self.checks) and not self.plan.exercise
+        return (
+            self.plan.may_use_modules
+            and bool(self.checks)
+            and not (self.plan.exercise or self.plan.races)
+        )
 
     @property
     def builds_each_patch(self) -> bool:

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from kpatch_lab.crash.bug_report import BugReport
 from kpatch_lab.crash.model import Crash
+from kpatch_lab.verdict.races import Race
 from kpatch_lab.verdict.result import Result, ResultModel, Verdict
 from kpatch_lab.verdict.trials import Tally
 
@@ -33,6 +34,7 @@ class ReproResult(Result):
     tallies: dict[str, Tally] = Field(description="for base and, with a fix, patched")
     clean_runs_needed: int | None
     crashes: dict[str, tuple[Crash, ...]] = Field(description="each side's, once for each title")
+    races: dict[str, Race] = Field(default_factory=dict, description="what --races found, by side")
 
     @property
     def conclusion(self) -> str:
@@ -66,6 +68,7 @@ class BisectResult(Result):
     clean_runs_needed: int | None
     steps: tuple[StepResult, ...] = Field(description="in the order tried; number 0 is the base")
     crashes: tuple[Crash, ...]
+    race: Race | None = Field(default=None, description="what --races found at the last step")
 
     @property
     def conclusion(self) -> str:

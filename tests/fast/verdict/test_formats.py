@@ -28,6 +28,8 @@ RESULTS = {
     "result-1-mutants.json": Result,
     "result-1-repro.json": ReproResult,
     "result-1-bisect.json": BisectResult,
+    "result-1-repro-races.json": ReproResult,
+    "result-1-bisect-races.json": BisectResult,
 }
 MODELS = RESULTS | {
     "series-1.toml": Manifest,
@@ -42,6 +44,7 @@ MODELS = RESULTS | {
     "bundle-1-guest.json": Index,
     "bundle-1-exercises.json": Index,
     "bundle-1-shortcuts.json": Index,
+    "bundle-1-races.json": Index,
     "worktree-1.json": WorkTreeState,
     "cache-archive-1.json": ArchiveIndex,
 }

@@ -1,0 +1,4 @@
+echo hello >/proc/motd
+cat /proc/motd &
+echo goodbye >/proc/motd
+wait
