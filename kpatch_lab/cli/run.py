@@ -161,7 +161,7 @@ def gate(**given: Any) -> None:
 
 
 def judge(command: str, given: dict[str, Any]) -> None:
-    if given["races"] and not given["budget"]:
+    if given.get("races") and not given["budget"]:
         raise click.UsageError("--races needs a --budget above 0.")
     if asks_for_many(given):
         sys.exit(judge_many(command, given))
