@@ -132,6 +132,10 @@ class RaceSearch:
         return self.doubt or (waits and f"While a task was held, the others waited in {waits}.")
 
     @property
+    def is_unfinished(self) -> bool:
+        return not self.race and bool(self.unrepeatable or self.untried)
+
+    @property
     def doubt(self) -> str:
         """Why it says little that no race was found. Empty if it does say so."""
         if self.unrepeatable:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from kpatch_lab.checks.pytest_runner import Suite
 from kpatch_lab.core.cache import digest
-from kpatch_lab.core.errors import LabError
+from kpatch_lab.core.errors import LabError, SeriesError
+from kpatch_lab.core.finding_kind import FindingKind
 from kpatch_lab.crash.model import Crash
 from kpatch_lab.observe.runner import check_target
 from kpatch_lab.postmortem.failure_policy import FailurePolicy
@@ -55,8 +56,10 @@ class ReproducerProbe:
         runner.order = order = self._order
         # The race may be older than the statement's wording, or than its function's name.
         if order and not modules_with(runner.sources, order.held):
-            race = search_with(runner, self._functions, self._plan.budget).race
-            runner.order = race.order if race else None
+            search = search_with(runner, self._functions, self._plan.budget)
+            if search.is_unfinished:
+                raise SeriesError(FindingKind.RACE, search.doubt)
+            runner.order = search.race.order if search.race else None
         return runner.trial
 
     def crashes(self, side: str) -> list[Crash]:

@@ -85,13 +85,13 @@ class ReproRunner:
         return KernelSources(built.host.launcher.cache, built.kernel, built.source)
 
     def trial(self, cancelled: threading.Event, forcing: Forcing | None = None) -> Trial:
-        if self.order and not forcing:
-            forcing = Forcing(self.sources, self.order)
+        """A search gives `forcing`."""
         snapshot = self.kernel.snapshot
         with snapshot.restore(_PATIENCE) as guest:
             number = next(self._runs)
             run = _Run(guest, self.kernel.logs / f"run-{number}", snapshot.health, number == 1)
-            run.forcing = forcing
+            run.is_a_try = forcing is not None
+            run.forcing = forcing or (self.order and Forcing(self.sources, self.order))
             try:
                 self._watch(run, cancelled)
             except GuestFailure as failure:
@@ -128,12 +128,13 @@ class ReproRunner:
         """Until it ends, its time is up, or the kernel has reported what is wanted."""
         guest, process = run.guest, self._start(run)
         # What a hold brings about comes at once, and a search has many runs to make.
-        deadline = time.monotonic() + self.seconds / (4 if run.forcing else 1)
+        is_brief = run.is_a_try or bool(run.forcing and run.forcing.held is not None)
+        deadline = time.monotonic() + self.seconds / (4 if is_brief else 1)
         while process.returncode is None and not self._has_shown(guest):
             if cancelled.is_set():
                 raise LabError("interrupted")
             if time.monotonic() > deadline:
-                if run.forcing and self._never_ends and _dies(process):
+                if is_brief and self._never_ends and _dies(process):
                     run.stopped = True  # the search for a hang would take most of each try
                     break
                 run.waits = _waits_in(guest) if self.notes_waits else ()
@@ -143,7 +144,7 @@ class ReproRunner:
                     run.hang = found
                     return
                 run.failure, run.stopped = None, True
-                self._never_ends |= not run.forcing
+                self._never_ends |= not is_brief
                 break
             with suppress(GuestTimeout):
                 guest.machine.watch.wait(lambda: process.returncode is not None, _GLANCE, "")
@@ -155,7 +156,7 @@ class ReproRunner:
                 process.wait(_GLANCE)
         has_shown = partial(self._has_shown, guest)
         # One run waits whatever is pending, since the kernel's routine work may bring the crash.
-        aftermath = _GLANCE if run.forcing else _AFTERMATH
+        aftermath = _GLANCE if is_brief else _AFTERMATH
         let_run(guest, WINDOW if run.is_first else aftermath, has_shown)
         run.health = self.kernel.late.finish(guest, has_shown)
         run.pending = () if has_shown() else self.kernel.late.left_for_later(guest)
@@ -231,6 +232,7 @@ class _Run:
     stem: Path  # of its files
     health: Health
     is_first: bool
+    is_a_try: bool = False  # of a search
     forcing: Forcing | None = None
     status: int | None = None
     stopped: bool = False
