@@ -20,8 +20,9 @@ case "${1-}" in --test | --all) packages="$packages $for_tests distcc openssl pu
 [ "${1-}" != --bench ] || packages="$packages busybox-static file kmod udev"
 if [ "${1-}" = --all ]; then
 	# The last line is for the net selftests.
-	packages="$packages clang lld llvm qemu-system-arm qemu-system-misc
-		gcc-s390x-linux-gnu libc6-dev-s390x-cross btrfs-progs
+	packages="$packages clang lld llvm qemu-system-arm qemu-system-misc qemu-system-ppc btrfs-progs
+		gcc-s390x-linux-gnu libc6-dev-s390x-cross gcc-riscv64-linux-gnu libc6-dev-riscv64-cross
+		gcc-powerpc64le-linux-gnu libc6-dev-ppc64el-cross gcc-i686-linux-gnu libc6-dev-i386-cross
 		libcap-dev libmnl-dev libnuma-dev python3-jsonschema python3-yaml"
 	[ "$(uname -m)" = aarch64 ] || packages="$packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
 fi

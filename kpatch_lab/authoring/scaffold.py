@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,15 +34,18 @@ _OWN_LINES = {"format", "title", "base", "arch", "config", "requires", "links", 
 
 
 def new_series(directory: Path, source: Series | None, plan: Plan) -> None:
-    """Write the directory, whole or not at all. It must be new or empty."""
+    series = source or Series(title=directory.resolve().name)
+    write_series(directory, replace(series, base=_base(source, plan), links=_links(series)), {})
+
+
+def write_series(directory: Path, series: Series, files: Mapping[str, bytes]) -> None:
+    """Whole or not at all, into a new or empty directory. `files` replace the example check."""
     if os.path.lexists(directory) and not (directory.is_dir() and not any(directory.iterdir())):
         raise InputError(f"{directory} exists, and nothing is overwritten. Choose another name.")
     directory = directory.resolve()
-    series = source or Series(title=directory.name)
-    series = replace(series, base=_base(source, plan), links=_links(series))
     with scratch_directory() as scratch:
         draft = scratch / "series"
-        _fill(draft, series, directory)
+        _fill(draft, series, directory, files)
         existed = directory.exists()
         try:
             shutil.copytree(draft, directory, symlinks=True, dirs_exist_ok=True)
@@ -118,7 +121,7 @@ def _links(series: Series) -> tuple[str, ...]:
     return (archive_link(series.message_id),)
 
 
-def _fill(draft: Path, series: Series, directory: Path) -> None:
+def _fill(draft: Path, series: Series, directory: Path, own: Mapping[str, bytes]) -> None:
     source = series.directory
     copied = bool(source and (source / MANIFEST_NAME).exists() and patch_paths(series) is not None)
     if source and copied:
@@ -131,7 +134,9 @@ def _fill(draft: Path, series: Series, directory: Path) -> None:
     (draft / MANIFEST_NAME).unlink(missing_ok=True)
     (draft / MANIFEST_NAME).write_text(manifest_text(series, directory, copied=copied), "utf-8")
     files = {"README.md": "README.md", ".gitignore": "gitignore"}
-    if not (copied and series.checks):
+    for name, content in own.items():
+        (draft / name).write_bytes(content)
+    if not (own or (copied and series.checks)):
         files["test_example.py"] = "test_example.py"
     for name, template in files.items():
         if not os.path.lexists(draft / name):

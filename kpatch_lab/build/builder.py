@@ -165,11 +165,13 @@ class Builder:
         return self.find(kind, source, *parts) or self.store.cache.entry(kind, key, fill)
 
     @contextmanager
-    def workspace(self, *sources: Source, only_kconfig: bool = False) -> Iterator[Workspace]:
+    def workspace(
+        self, *sources: Source, only_kconfig: bool = False, few_objects: bool = False
+    ) -> Iterator[Workspace]:
         """At the first of `sources`. The block may move it to the others."""
         scope = self.scope_of(sources)
         # This may open the workspace itself.
-        start_config = self._start_config() if scope and not only_kconfig else None
+        start_config = self._start_config() if scope and not (only_kconfig or few_objects) else None
         line = self.line + self.request.flavour + "-no-shortcuts" * (not self.takes_shortcuts)
         with ExitStack() as stack:
             workspace = stack.enter_context(

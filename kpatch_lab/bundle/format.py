@@ -104,6 +104,8 @@ class StoredOptions(Model):
     order: Order | None = None
     coverage: bool = False  # no longer used
     boot_each: bool = False
+    no_32_bit: bool = False
+    fixed: bool = False
     bench: bool = False  # no longer used
     script: str | None = None
 

@@ -21,6 +21,7 @@ from kpatch_lab.repro.bisect import bisect
 from kpatch_lab.repro.reproduce import reproduce
 from kpatch_lab.series.model import Patch, Series
 from kpatch_lab.source.base import find_release
+from kpatch_lab.source.fetched import clone_with
 from kpatch_lab.source.store import GitStore
 from kpatch_lab.source.version import Version
 from kpatch_lab.validate.pipeline import validate
@@ -110,7 +111,7 @@ def _profile(index: Index) -> str:
 
 
 def _same_base(base: BaseInfo, tree: Path | None) -> str | None:
-    if base.commit and not tree:
+    if base.commit and not (tree or clone_with(Cache.open(), base.commit)):
         raise InputError(
             f"That run's base is commit {base.commit[:12]} (Linux {base.actual}). Name a "
             "repository that has it with --tree, or another base with --base."

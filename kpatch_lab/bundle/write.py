@@ -8,7 +8,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from kpatch_lab.build.config.request import format_options, parse_options
 from kpatch_lab.bundle.format import (
     FILE_OPTIONS,
     FORMAT,
@@ -22,15 +21,15 @@ from kpatch_lab.bundle.format import (
 from kpatch_lab.checks.pytest_runner import root_of
 from kpatch_lab.checks.reads import Aspect, ReadJournal
 from kpatch_lab.core import events
-from kpatch_lab.core.data import read_bytes, read_text
+from kpatch_lab.core.data import read_bytes
 from kpatch_lab.core.errors import InputError, unwritable
 from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.observe.output import FinishedRun
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.prepare.user_files import (
+    config_lines,
     files_of_checks,
     files_of_series,
-    is_fragment,
     with_what_they_name,
 )
 from kpatch_lab.series.model import Patch, Series
@@ -101,7 +100,7 @@ def write_bundle(path: Path, finished: FinishedRun) -> None:
     }
     if race := _race_of(result):
         stored["order"] = race.order
-    stored["config"] = _config_lines(plan.config)
+    stored["config"] = config_lines(plan.config)
     stored["guest"] = portable(plan.guest)
     stored["checks"] = packer.checks([path.resolve() for path in plan.checks])
     for name in filter(stored.get, FILE_OPTIONS):
@@ -183,7 +182,7 @@ class _Packer:
         return StoredSeries(
             **stored,
             patches=tuple(self._patch(place, patch) for patch in series.patches),
-            config=_config_lines(series.config),
+            config=config_lines(series.config),
             fetched=series.fetched,
         )
 
@@ -203,14 +202,6 @@ class _Packer:
                 self._taken.add(path)
             else:
                 events.note(f"{path} is over {_LARGEST >> 20} MiB, so a bundle leaves it out.")
-
-
-def _config_lines(fragments: Sequence[str]) -> tuple[str, ...]:
-    options: dict[str, str] = {}
-    for fragment in fragments:
-        text = read_text(Path(fragment)) if is_fragment(fragment) else fragment
-        options |= parse_options(text, fragment)
-    return tuple(format_options(options).splitlines())
 
 
 def _encodable(text: str) -> str:

@@ -116,7 +116,7 @@ kernel_options = together(
         "With --tree, a git ref.",
     ),
     tree_option(),
-    arch_option(help="Guest architecture, such as x86_64, arm64 or s390x. `run` takes several."),
+    arch_option(help="Guest architecture, such as x86_64, arm64 or riscv64. `run` takes several."),
     click.option("--llvm", is_flag=True, help="Build the kernel with clang and the LLVM tools."),
     click.option(
         "--config",

@@ -1,8 +1,9 @@
 """kpatch-lab repro, bisect and replay"""
 
+import os
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -22,9 +23,36 @@ from kpatch_lab.cli.completion import series_names
 from kpatch_lab.cli.inputs import input_options, make_plan
 from kpatch_lab.cli.results import carry_out, clear_the_way, output_options, result_options
 
-_report = click.option(
-    "--report", type=INPUT_FILE, help="A pasted trace or syzbot's mail. Only its crash counts."
+if TYPE_CHECKING:
+    from kpatch_lab.observe.output import FinishedRun
+
+
+class _FileOrBug(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from kpatch_lab.series.remote.syzbot.address import bug_address
+
+        if not os.path.lexists(value) and (address := bug_address(value)):
+            return address
+        if "://" in value:
+            self.fail("a link must be that of a syzbot bug, which ends in /bug?extid=...")
+        return INPUT_FILE.convert(value, param, ctx)
+
+
+_NEW_PATH = click.Path(path_type=Path)
+_report = together(
+    click.option(
+        "--report",
+        type=_FileOrBug(),
+        metavar="FILE|BUG",
+        help="A pasted trace, or syzbot's mail, link or bug id. Only its crash counts.",
+    ),
+    click.option(
+        "--syz-execprog",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="Run a syz program with this, and the syz-executor beside it.  [default: on PATH]",
+    ),
 )
+_scheduler = partial(click.option, "--scheduler", metavar="ADDRESS")
 _races = together(
     click.option(
         "--races",
@@ -44,7 +72,7 @@ _races = together(
 
 
 @click.command()
-@click.argument("reproducer", type=INPUT_FILE)
+@click.argument("reproducer", type=_FileOrBug())
 @_report
 @click.option("--series", multiple=True, metavar="SERIES", help="Put this series on the base.")
 @click.option(
@@ -57,6 +85,26 @@ _races = together(
     metavar="N",
     help="Run it N times; with --fix, more often if the rate calls for it.  [default: 20]",
 )
+@click.option(
+    "--shrink",
+    type=_NEW_PATH,
+    metavar="FILE",
+    help="Write a shorter reproducer that brings the same crash.",
+)
+@click.option(
+    "--shrink-config",
+    type=_NEW_PATH,
+    metavar="FILE",
+    help="Write the options that the bug needs on top of the small config.",
+)
+@click.option(
+    "--new",
+    type=_NEW_PATH,
+    metavar="DIR",
+    help="Start a series for the fix, with the reproducer as its check and a draft of the reply.",
+)
+@click.option("--fixes", metavar="COMMIT", help="With --new, the commit that brought the bug.")
+@_scheduler(help="With --shrink-config, build and boot on the workers of this Dask cluster.")
 @_races
 @input_options
 @prebuilt_option
@@ -65,31 +113,53 @@ _races = together(
 def repro(**given: Any) -> None:
     """Run a reproducer, explain its crash, and test a fix.
 
-    REPRODUCER is a C file, a script or a binary, and runs as root in the guest. One that never
-    ends is stopped after --timeout, whose default here is 10 s, or 40 under emulation.
+    REPRODUCER is a C file, a script, a binary or a syz program, or else syzbot's link, bug id or
+    mail. It runs as root in the guest. One that never ends is stopped after --timeout, whose
+    default here is 10 s, or 40 under emulation.
 
     Exit status: 0 reproduced (with --fix: fixed), 1 not, 3 inconclusive.
     """
+    for name, other in (("fixes", "new"), ("scheduler", "shrink_config")):
+        if given[name] and not given[other]:
+            raise click.UsageError(f"--{name} goes with --{other.replace('_', '-')}.")
+    from kpatch_lab.authoring.scaffold import write_series
+    from kpatch_lab.batch.cluster.client import cluster_of
     from kpatch_lab.prepare.plan import ReproPlan
     from kpatch_lab.repro.reproduce import reproduce
 
+    def command(plan: ReproPlan) -> "FinishedRun":
+        with cluster_of(plan) as cluster:
+            return reproduce(plan, cluster, write_series)
+
     clear_the_way(given)
-    carry_out(reproduce, make_plan(ReproPlan, given), given)
+    carry_out(command, make_plan(ReproPlan, _with_the_bugs_files(given)), given)
+
+
+def _with_the_bugs_files(given: dict[str, Any]) -> dict[str, Any]:
+    from kpatch_lab.repro.syzbot import bug_files
+
+    return given | vars(bug_files(given["reproducer"], given["report"], given["refresh"]))
 
 
 @click.command()
 @click.argument("series", nargs=-1, shell_complete=series_names)
 @check_options
 @click.option(
-    "--repro", "reproducer", type=INPUT_FILE, help="Run this reproducer instead of checks."
+    "--repro",
+    "reproducer",
+    type=_FileOrBug(),
+    metavar="FILE|BUG",
+    help="Run this reproducer, or that of this syzbot bug, instead of checks.",
 )
+@click.option("--fixed", is_flag=True, help="Find the first step at which the failure is gone.")
+@_scheduler(help="With --repro, try several steps at once on the workers of this Dask cluster.")
 @_report
 @click.option(
     "--repeat",
     type=click.IntRange(1),
     default=30,
     metavar="N",
-    help="Give up if the last step does not fail in N runs.  [default: 30]",
+    help="Give up if the bad end does not fail in N runs.  [default: 30]",
 )
 @_races
 @input_options
@@ -97,20 +167,29 @@ def repro(**given: Any) -> None:
 def bisect(**given: Any) -> None:
     """Find the first patch of a series, or commit of a range, that goes bad.
 
+    For a syzbot bug, --base alone gives the range from there to the reported commit.
+
     After an interruption, the same command goes on where it stopped.
 
     Exit status: 0 if it names one, 3 if not.
     """
     if given["reproducer"] and (given["checks"] or given["keyword"]):
         raise click.UsageError("Give either --repro or checks.")
-    for name in ("report", "races"):
+    for name in ("report", "races", "scheduler"):
         if given[name] and not given["reproducer"]:
             raise click.UsageError(f"--{name} goes with --repro.")
+    if given["races"] and given["scheduler"]:
+        raise click.UsageError("--races searches on this host, so it does not go with --scheduler.")
+    from kpatch_lab.batch.cluster.client import cluster_of
     from kpatch_lab.prepare.plan import BisectPlan
     from kpatch_lab.repro.bisect import bisect
 
+    def command(plan: BisectPlan) -> "FinishedRun":
+        with cluster_of(plan) as cluster:
+            return bisect(plan, cluster)
+
     clear_the_way(given)
-    carry_out(bisect, make_plan(BisectPlan, given), given)
+    carry_out(command, make_plan(BisectPlan, _with_the_bugs_files(given)), given)
 
 
 @click.command()

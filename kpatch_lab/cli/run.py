@@ -151,6 +151,7 @@ def run(**given: Any) -> None:
 @click.command()
 @_verdict_options
 @click.option("--boot-each", is_flag=True, help="Also boot the kernel of each patch.")
+@click.option("--no-32-bit", is_flag=True, help="Do not compile the changed files for 32-bit x86.")
 @click.option("--b4", is_flag=True, help="Be b4's checker: test the series of the mail on stdin.")
 def gate(**given: Any) -> None:
     """As `run`, with a build of each patch and a static review.

@@ -28,5 +28,7 @@ selection_options = together(
         metavar="N|MESSAGE-ID",
         help="Take exactly this posting: its number in the list of candidates, or a mail of it.",
     ),
-    click.option("--refresh", is_flag=True, help="Fetch the thread again, even if it is cached."),
+    click.option(
+        "--refresh", is_flag=True, help="Fetch the thread or bug again, even if it is cached."
+    ),
 )

@@ -61,7 +61,7 @@ def download_with_dependencies(
     with locked(state / "lock", "the package lists"):
         options = _private_state(state / "host", architecture)
         if release:
-            options = _for_release(state / f"debian-{release}", options, release, architecture)
+            options = _for_release(state / f"debian-{release}", release, architecture)
         apt_get = ["apt-get", *options]
         # One unreachable source need not matter; the later steps say if it did.
         updated, complaint = _apt([*apt_get, "update"], into)
@@ -77,9 +77,8 @@ def download_with_dependencies(
     return sorted(into.glob("*.deb"))
 
 
-def _for_release(state: Path, hosts: list[str], release: str, architecture: str) -> list[str]:
-    _apt(["apt-get", *hosts, "update"], Path("/"))
-    if not (mirror := _debian_mirror(hosts)):
+def _for_release(state: Path, release: str, architecture: str) -> list[str]:
+    if not (mirror := _debian_mirror(state.parent)):
         raise PackageUnavailable(f"apt has no source for Debian itself, to take {release} from")
     return _with_suites(state, mirror, [release], architecture)
 
@@ -122,14 +121,17 @@ def _download_privately(cache: Cache, package: Package, into: Path) -> None:
         try:
             _download(package, options, into)
         except PackageUnavailable as error:
-            if not (mirror := _debian_mirror(options)):
+            if not (mirror := _debian_mirror(state)):
                 raise
             _download_from_newer_suites(state / "newer", mirror, package, into, error)
 
 
-def _debian_mirror(options: list[str]) -> str | None:
+def _debian_mirror(state: Path) -> str | None:
+    """By the lists of the host's own architecture, since its release may lack the guest's."""
     if not _DEBIAN_KEYRING.exists():
         return None
+    options = _private_state(state / "native", None)
+    _apt(["apt-get", *options, "update"], Path("/"))
     query = ["indextargets", "--format", "$(LABEL) $(REPO_URI)", "Origin: Debian"]
     _, listing = _apt(["apt-get", *options, *query], Path("/"))
     archives = (line.rpartition(" ") for line in listing.splitlines())

@@ -28,6 +28,7 @@ class QemuTarget(Model):
     vmcoreinfo_device: bool
     registers: GdbRegisters
     cmdline: str
+    memory_step: int = 1  # in MiB; the machine takes only multiples of it
     clock_sources: tuple[str, ...]  # a booted kernel has to use one of them
     tick_rate_option: str = ""  # tells an emulated kernel how fast its cycle counter runs, in kHz
     failed_calibration: str = ""  # what a kernel prints when it gives up on its precise timer
@@ -51,9 +52,8 @@ class Driver(Model):
 
 
 class PrebuiltSigns(Model):
-    """How to recognise a kernel or a config from elsewhere, and what it must have."""
+    """How to recognise a kernel from elsewhere, and what it must have."""
 
-    option: str  # set in every config of the architecture
     elf_machine: str
     image: str  # in a build directory
     image_magic: str
@@ -75,6 +75,7 @@ class CpuFeatures(Model):
 
     drgn_architecture: str
     big_endian: bool = False
+    word_size: int = 8
     pt_regs: tuple[str, ...]  # the first words of the kernel's struct; "-" for what QEMU lacks
     pc: str
     jump_to_self: str  # the instruction's bytes, in hexadecimal
@@ -89,10 +90,12 @@ class CpuFeatures(Model):
 class Arch(Model):
     name: str = ""
     kernel_arch: str
+    option: str  # set in every config of the architecture
     triplet: str
     debian_arch: str
     host_machines: tuple[str, ...]
     kvm_cpu_flags: tuple[str, ...] = ()
+    by_paths: bool = True  # whether a change below arch/`kernel_arch` chooses it
     image: str
     sanitizer_image: str = ""  # for a kernel whose sanitizer would fault at the entry of `image`
     config: str
@@ -114,7 +117,8 @@ def arch_names() -> list[str]:
 def architectures_of(paths: Iterable[str]) -> list[str]:
     """Those in whose directory of a kernel tree any of `paths` is, the default one first."""
     directories = {path.split("/")[1] for path in paths if path.startswith("arch/")}
-    names = [name for name in arch_names() if load_arch(name).kernel_arch in directories]
+    every = map(load_arch, arch_names())
+    names = [arch.name for arch in every if arch.by_paths and arch.kernel_arch in directories]
     return sorted(names, key=lambda name: name != DEFAULT_ARCH)
 
 

@@ -3,7 +3,7 @@
 import codecs
 import email
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pydantic import Field
@@ -12,9 +12,11 @@ from kpatch_lab.core.data import Model, read_bytes
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.crash.reports import KernelReport, read_reports
 from kpatch_lab.series.mail.mbox import split_mbox
+from kpatch_lab.series.mail.mime import headers_of
 
 _QUOTING = re.compile(r"^(?:> ?)+", re.M)
 _LINK = re.compile(r"^ *([A-Za-z][\w +#()-]{2,40}): +(\[OBSOLETE\] )?(https?://\S+)$", re.M)
+_SOURCE_LINE = re.compile(r"[ (]((?:\w[\w+-]*/)+[\w.+-]+\.[cS]):(\d{1,7})\b")
 _COMMIT = r"^(?:HEAD )?commit: +([0-9a-f]{12,40})\b"
 # The line of a trace that names the kernel, as in "Not tainted 6.12.0-00005-g0123456789ab #1".
 _RELEASE = r"\b(?:Not tainted|Tainted: [A-Z ]+?) +(\d+\.\d+\S*) #"
@@ -53,6 +55,21 @@ def read_pasted_reports(path: Path) -> list[KernelReport]:
     """With their stacks."""
     texts = (_QUOTING.sub("", text) for text in _texts(path))
     return [report for text in texts for report in read_reports(text, pasted=True)]
+
+
+def read_source_lines(path: Path) -> dict[str, list[int]]:
+    """Those that its decoded frames name, by file."""
+    found: dict[str, list[int]] = {}
+    for text in _texts(path):
+        for name, line in _SOURCE_LINE.findall(text):
+            found.setdefault(name, []).append(int(line))
+    return found
+
+
+def headers_of_report(path: Path) -> Mapping[str, str]:
+    """Of its first mail, by their names in lower case. A pasted trace has none."""
+    headers = headers_of(next(split_mbox(read_bytes(path).removeprefix(codecs.BOM_UTF8)), b""))
+    return headers if "from" in headers else {}
 
 
 def _texts(path: Path) -> Iterator[str]:

@@ -60,7 +60,9 @@ _HELPER = _names(
     r"(const_|[nu])?u?delay(_tsc|_loop|_halt\w*)?|ktime_get\w*|read_tsc|arch_counter_\w+",
     r"preempt_count_(add|sub)|trace_hardirqs_\w+|x86_(return|indirect)_thunk\w*|fentry__",
 )
-_INTERRUPT = _names(r"asm_sysvec_\w+|asm_common_interrupt|el1h_64_irq|(ext|io)_int_handler")
+_INTERRUPT = _names(
+    r"asm_sysvec_\w+|asm_common_interrupt|el1h_64_irq|(ext|io)_int_handler|decrementer_common\w*"
+)
 _IDLE = _names(
     r"(default|cpu_do|arch_cpu|psw|mwait|intel|poll|do|amd_e400)_idle\w*|\w*safe_halt|acpi_idle_\w+"
 )

@@ -1,4 +1,4 @@
-"""The first lines of the kernel's reports, on x86-64, arm64 and s390x, and their exceptions."""
+"""The first lines of the kernel's reports, on each architecture, and their exceptions."""
 
 import re
 from typing import NamedTuple
@@ -36,6 +36,8 @@ FORMATS = (
     Format("Kernel panic - not syncing: ", r'(?P<kind>[^!:("]*)', "panic: "),
     # Faults. Any other is known by the line that die() prints.
     Format("BUG: kernel NULL pointer dereference", r",|\s*$"),
+    Format("BUG: Kernel NULL pointer dereference", " (?:on|at) "),
+    Format("BUG: Unable to handle kernel ", "(?P<kind>data access|instruction fetch)"),
     Format("BUG: unable to handle page fault", " for address"),
     Format("BUG: unable to handle kernel ", r"(?P<kind>[A-Za-z ]*?)(?: at\b|\s*$)"),
     Format("BUG: ", r"(?:\w+ )?stack guard page was hit", "BUG: stack guard page was hit"),

@@ -14,9 +14,12 @@ _ANY_START = re.compile("|".join(map(re.escape, STARTS)))
 # What pr_fmt() and die() put before a headline.
 _SUBSYSTEM = re.compile(r"\s*(?:(?:(?:NMI )?watchdog|CPU\d+|rcu|traps|kmemleak|smp|Oops): )*")
 # The end of what die() prints. It is a headline only where no line before it has named the fault.
-_OOPS = re.compile(r": [0-9a-f]{1,16} (?:ilc:\d )?\[#\d+\]")
+_OOPS = re.compile(
+    r"(?:, sig)?: [0-9a-f]{1,16} (?:ilc:\d )?\[#\d+\]"
+    r"|(?:(?<=^Oops)|(?<=^Kernel BUG)|(?<=fault)|(?<=misaligned)|(?<=instruction)) \[#\d+\]"
+)
 _BEFORE_AN_OOPS = re.compile(
-    r"BUG: (kernel NULL|[Uu]nable to handle|stack guard)|kernel BUG|Unable to handle"
+    r"BUG: ([Kk]ernel NULL|[Uu]nable to handle|stack guard)|kernel BUG|Unable to handle"
     r"|general protection|double fault|Unhandled fault"
 )
 _CONSEQUENCE = re.compile(

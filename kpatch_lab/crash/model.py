@@ -20,7 +20,7 @@ _FAMILIES = [
     re.compile("|".join(_HANGS)),
     re.compile(rf"{_ANY_FAULT}|.* NULL pointer dereference|KASAN: null-ptr-deref"),
     re.compile(
-        rf"{_ANY_FAULT}|.*nable to handle (page fault|kernel paging request)"
+        rf"{_ANY_FAULT}|.*nable to handle (page fault|kernel paging request|kernel data access)"
         r"|KASAN: (wild|user)-memory-access"
     ),
     re.compile(r"KASAN: (slab-)?use-after-free"),

@@ -16,10 +16,10 @@ _INLINED = re.compile(r" \[inline\](?:, CPU#\d+: .*)?\s*$")
 # Where lockdep saw the lock being taken. Lines that start with a number list the held ones.
 _TAKEN_AT = re.compile(rf"(?!\s*#\d).*, at: {SYMBOL}")
 _HELD_AT = re.compile(rf"\s*#\d.*, at: {SYMBOL}")
-_DUMP = re.compile(r"CPU: \d+ (?:UID|PID): |Call [Tt]race:|RIP: 0010:|pc : ")
+_DUMP = re.compile(r"CPU: \d+ (?:UID|PID): |Call [Tt]race:|RIP: 0010:|EIP: |e?pc : |NIP: ")
 _NEAR, _FAR = 8, 40  # lines from a headline to its stack, for an unknown format and a known one
 _BAD_POINTER = re.compile(r"KASAN: (?:null-ptr-deref|(?:user|wild)-memory-access)")
-_FAULT = re.compile(r"BUG: (?:kernel NULL|unable to handle)|Unable to handle|general protection")
+_FAULT = re.compile(r"(?i)BUG: kernel NULL|(?:BUG: )?unable to handle|general protection")
 _ELSEWHERE = re.compile(r"Allocated|Freed|allocated|freed|.* related work|-> #|\{|page last")
 _EXCERPT_LINES = 45
 _LONGEST_REPORT = 400

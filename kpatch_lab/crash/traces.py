@@ -12,10 +12,12 @@ SYMBOL = (
     r"(?:\+0x(?P<offset>[0-9a-f]+)(?:/0x(?P<size>[0-9a-f]+))?(?: \[(?P<module>[\w-]+)[\] ])?"
     r"|(?= \([^\s(){}]+:[\d?]))"
 )
-_REGISTER = re.compile(rf"(?:RIP: 0010:(?:\[<\w+>\] +)*|pc : |Krnl PSW : .*?\(){SYMBOL}")
-# Where a function that has not saved its return address will return to, on arm64 and s390x.
-_LINK = re.compile(rf"(?:lr : |\(\[<\w+>\] ){SYMBOL}")
-_FRAME = re.compile(rf"(?:\[<\w+>\] )?{SYMBOL}")
+_REGISTER = re.compile(
+    rf"(?:RIP: 0010:(?:\[<\w+>\] +)*|EIP: |e?pc : |NIP \[\w+\] |Krnl PSW : .*?\(){SYMBOL}"
+)
+# Where a function that has not saved its return address will return to.
+_LINK = re.compile(rf"(?:lr : |ra : |LR \[\w+\] |\(\[<\w+>\] ){SYMBOL}")
+_FRAME = re.compile(rf"(?:\[<\w+>\] |\[\w+\] \[\w+\] )?{SYMBOL}")
 _HEADING = re.compile(
     r"(?:Allocated|Freed|allocated|freed) by task \d+|\w+(?: to last)? potentially related work"
     r" creation|-> #\d+ \([^)]*\)|stack backtrace|NMI backtrace for cpu \d+|Task dump for CPU \d+"
@@ -72,7 +74,7 @@ def is_part_of_a_stack(line: str) -> bool:
 
 
 def read_traces(lines: Sequence[str]) -> list[CallTrace]:
-    """Frames that the kernel doubts, and marks with `?`, are left out."""
+    """Frames that the kernel doubts, and marks so, are left out."""
     traces: list[tuple[str, list[Call]]] = [("", [])]
     link: Call | None = None
     started = False
@@ -90,8 +92,8 @@ def read_traces(lines: Sequence[str]) -> list[CallTrace]:
         elif match := _LINK.match(line):
             if len(calls) == 1 and calls[0].exact and calls[0].symbol != match["function"]:
                 link = call_of(match)
-        elif match := _FRAME.match(line):
-            # arm64 and s390x start the trace with the instruction that the registers named.
+        elif (match := _FRAME.match(line)) and not line.endswith(" (unreliable)"):
+            # Some architectures start the trace with the instruction that the registers named.
             if not started and _is_at(calls[-1:], match):
                 started = True
                 continue

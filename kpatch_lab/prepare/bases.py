@@ -17,6 +17,7 @@ from kpatch_lab.source.base import (
     resolve_commit,
 )
 from kpatch_lab.source.blobs import commit_with_preimages
+from kpatch_lab.source.fetched import clone_with
 from kpatch_lab.source.store import GitStore
 from kpatch_lab.source.version import Version
 from kpatch_lab.source.worktree import WorkTree
@@ -64,6 +65,8 @@ def _work_tree(series: Series) -> WorkTree | None:
 
 
 def _named(store: GitStore, tree: Path | None, name: str, reason: str) -> Candidate:
+    if (clone := clone_with(store.cache, name)) and not (tree and resolve_commit(tree, name)):
+        tree = clone
     fetch = partial(import_user_tree, store, tree) if tree else partial(find_release, store)
     return Candidate(short(name), reason, partial(fetch, name), certain=True)
 

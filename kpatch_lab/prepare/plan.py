@@ -13,6 +13,7 @@ from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.series.diff import scan
 from kpatch_lab.series.model import Selection, Series
 from kpatch_lab.series.paths import normalise_paths
+from kpatch_lab.series.remote.syzbot.bug import SyzbotBug
 from kpatch_lab.verdict.races import Order
 
 
@@ -67,6 +68,7 @@ class Plan:
     races: bool = False
     order: Order | None = None  # a bundle's, which spares the search
     budget: float = 0  # seconds for exercises on each architecture, and for a search for races
+    scheduler: str | None = None
     out: Path | None = None
 
     @property
@@ -132,8 +134,8 @@ class RunPlan(Plan):
     seed: int = 0
     exercise: tuple[str, ...] = ()
     boot_each: bool = False
+    no_32_bit: bool = False
     script: str | None = None  # what is measured in the place of checks
-    scheduler: str | None = None
 
     @property
     def exercises(self) -> bool:
@@ -167,20 +169,40 @@ PLANS = {plan.command: plan for plan in (RunPlan, GatePlan, BenchPlan)}
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReproPlan(Plan):
-    command = "repro"
-
-    reproducer: Path
+class BugPlan(Plan):
+    reproducer: Path | None = None
     report: Path | None = None
-    fix: tuple[str, ...] = ()
+    syzbot: SyzbotBug | None = None  # where those two came from
+    syz_execprog: Path | None = None
+
+    @property
+    def needs_a_build(self) -> bool:
+        """Whether it asks for anything that a prebuilt kernel cannot give."""
+        return True
 
 
 @dataclass(frozen=True, kw_only=True)
-class BisectPlan(Plan):
+class ReproPlan(BugPlan):
+    command = "repro"
+
+    fix: tuple[str, ...] = ()
+    shrink: Path | None = None
+    shrink_config: Path | None = None
+    new: Path | None = None
+    fixes: str | None = None
+
+    @property
+    def needs_a_build(self) -> bool:
+        sources = self.names, self.requires, self.fix, self.base, self.module, self.races
+        configs = self.config, self.base_config, self.defconfig, self.profile, self.llvm
+        return any((*sources, *configs, self.shrink_config, self.new))
+
+
+@dataclass(frozen=True, kw_only=True)
+class BisectPlan(BugPlan):
     command = "bisect"
 
-    reproducer: Path | None = None
-    report: Path | None = None
+    fixed: bool = False
 
 
 def _inferred_architectures(series: Series) -> list[str]:

@@ -8,7 +8,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from kpatch_lab.build.config.request import format_options, parse_options
 from kpatch_lab.checks.pytest_runner import root_of
+from kpatch_lab.core.data import read_text
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.series.directory import WORK_TREE_NAME, patch_files
@@ -37,6 +39,14 @@ def config_files(series: Series, plan: Plan) -> list[Path]:
     config = (*(line for part in series.stack for line in part.config), *plan.config)
     named = [*map(Path, filter(is_fragment, config)), *filter(None, [plan.base_config])]
     return [path if path.is_absolute() else path.resolve() for path in named]
+
+
+def config_lines(fragments: Sequence[str]) -> tuple[str, ...]:
+    options: dict[str, str] = {}
+    for fragment in fragments:
+        text = read_text(Path(fragment)) if is_fragment(fragment) else fragment
+        options |= parse_options(text, fragment)
+    return tuple(format_options(options).splitlines())
 
 
 def is_fragment(config: str) -> bool:

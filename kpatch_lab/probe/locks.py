@@ -60,7 +60,7 @@ def _candidates(task: Object, trace: drgn.StackTrace, variable: str) -> Iterator
     # The compiler often loses track of the variable, but its register was saved on the way down.
     prog = task.prog_
     end = _stack_of(task).stop
-    for address in range(trace[0].sp, end, 8)[:_MOST_WORDS]:
+    for address in range(trace[0].sp, end, prog.address_size())[:_MOST_WORDS]:
         yield prog.read_word(address)
 
 

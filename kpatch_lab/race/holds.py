@@ -27,6 +27,7 @@ _MUTE = """set_to() {
 	[ ! -e "$2" ] || { echo "echo $(cat "$2") >$2"; echo $1 >"$2"; }
 }
 set_to 1 /sys/module/rcupdate/parameters/rcu_cpu_stall_suppress
+set_to 300 /sys/module/rcupdate/parameters/rcu_cpu_stall_timeout
 set_to 0 /sys/module/workqueue/parameters/watchdog_thresh
 set_to 0 /proc/sys/kernel/hung_task_timeout_secs
 set_to 0 /proc/sys/kernel/watchdog"""

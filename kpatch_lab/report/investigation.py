@@ -38,17 +38,20 @@ def _repro(result: ReproResult) -> Iterator[list[str]]:
 
 
 def _bisect(result: BisectResult) -> Iterator[list[str]]:
-    yield from ([f"At the last step: {crash_text(crash)}"] for crash in result.crashes)
+    yield from ([f"At the bad end: {crash_text(crash)}"] for crash in result.crashes)
     if result.race:
         yield ["It fails in this order:", *result.race.table.splitlines()]
     lines = [f"Looking for: {one_line(result.title)}"] if result.title else []
     for step in sorted(result.steps, key=lambda step: step.number):
         runs = f"{step.tally.reproduced}/{step.tally.runs} failed" if step.tally else ""
         lines.append(f"{step.state:8}{runs:15}{_suspect(step)}")
+        lines += [f"{'':23}{one_line(step.why)}"] if step.why and step.tally else []
     yield lines
     yield [f"Suspect: {_suspect(suspect)}" for suspect in result.remaining[:_MOST_SUSPECTS]]
     if result.first_bad:
         yield [f"First bad: {_suspect(result.first_bad)}"]
+    if result.first_fixed:
+        yield [f"First fixed: {_suspect(result.first_fixed)}"]
 
 
 def _replay(replay: ReplayComparison) -> list[str]:

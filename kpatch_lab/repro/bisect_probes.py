@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kpatch_lab.checks.pytest_runner import Suite
 from kpatch_lab.core.cache import digest
@@ -14,7 +15,9 @@ from kpatch_lab.prepare.kernels import BuiltKernel, Kernels
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.prepare.trees import Trees
 from kpatch_lab.race.forcing import modules_with
+from kpatch_lab.repro.bisect_steps import Step
 from kpatch_lab.repro.bug import Bug
+from kpatch_lab.repro.experiments import Experiment, More
 from kpatch_lab.repro.races import always_crashes, search_with, suspected_functions, write_check
 from kpatch_lab.repro.runner import BootedKernel, ReproRunner
 from kpatch_lab.repro.sampling import RunTrial
@@ -40,7 +43,7 @@ class ReproducerProbe:
         if not (self._order or always_crashes(runner)):
             search = search_with(runner, functions, self._plan.budget)
             if search.race is None:
-                raise LabError(f"No order makes the last step fail. {search.why_none}".strip())
+                raise LabError(f"No order brings the crash. {search.why_none}".strip())
             self.race, self._order = search.race, search.race.order
             write_check(search.race, self._bug, runner)
         self.identity = digest(self.identity, self._order.model_dump_json() if self._order else "")
@@ -61,6 +64,11 @@ class ReproducerProbe:
                 raise SeriesError(FindingKind.RACE, search.doubt)
             runner.order = search.race.order if search.race else None
         return runner.trial
+
+    def experiment(self, step: Step, wanted: str, more: More) -> Experiment:
+        booted = next(iter(self._runners.values()))
+        like = replace(booted, wanted=wanted)
+        return Experiment.like(like, self._plan, step.recipe(), step.side, more)
 
     def crashes(self, side: str) -> list[Crash]:
         return list(self._runners[side].crashes.values()) if side in self._runners else []

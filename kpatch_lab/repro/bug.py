@@ -5,14 +5,30 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+from kpatch_lab.build.toolchain import find_toolchain
 from kpatch_lab.build.userspace.libraries import read_elf
 from kpatch_lab.core import events
-from kpatch_lab.crash.bug_report import BugReport, read_bug_report, read_pasted_reports
+from kpatch_lab.core.arch import load_arch
+from kpatch_lab.core.data import read_bytes
+from kpatch_lab.core.errors import LabError
+from kpatch_lab.crash.bug_report import (
+    BugReport,
+    read_bug_report,
+    read_pasted_reports,
+    read_source_lines,
+)
 from kpatch_lab.crash.reports import KernelReport
 from kpatch_lab.postmortem.failure_policy import FailurePolicy
 from kpatch_lab.prepare.kernels import BuiltKernel
-from kpatch_lab.prepare.plan import Plan
-from kpatch_lab.repro.program import Reproducer, prepare_reproducer, refuse_unfit
+from kpatch_lab.prepare.plan import BugPlan, Plan
+from kpatch_lab.repro.program import (
+    Reproducer,
+    is_c,
+    is_syz,
+    prepare_reproducer,
+    prepare_syz_program,
+    refuse_unfit,
+)
 from kpatch_lab.repro.runner import BootedKernel, ReproRunner
 from kpatch_lab.source.base import resolve_commit
 
@@ -32,14 +48,44 @@ _COMPAT_OPTIONS = {
 class Bug:
     reproducer: Path
     report: BugReport | None
-    traces: tuple[KernelReport, ...] = ()
+    report_file: Path | None = None
+    execprog: Path | None = None
+    home: Path | None = (
+        None  # of the original, if `reproducer` was made from one that includes files
+    )
 
     @classmethod
-    def read(cls, reproducer: Path, report: Path | None) -> "Bug":
-        refuse_unfit(reproducer)
-        if report is None:
-            return cls(reproducer, None)
-        return cls(reproducer, read_bug_report(report), tuple(read_pasted_reports(report)))
+    def of(cls, plan: BugPlan) -> "Bug":
+        assert plan.reproducer
+        refuse_unfit(plan.reproducer, plan.syz_execprog)
+        report = read_bug_report(plan.report) if plan.report else None
+        return cls(plan.reproducer, report, plan.report, plan.syz_execprog)
+
+    @property
+    def traces(self) -> list[KernelReport]:
+        return read_pasted_reports(self.report_file) if self.report_file else []
+
+    @property
+    def lines(self) -> dict[str, list[int]]:
+        return read_source_lines(self.report_file) if self.report_file else {}
+
+    @property
+    def is_c(self) -> bool:
+        return is_c(self.reproducer)
+
+    def is_32_bit_c(self, arches: Collection[str]) -> bool:
+        is_narrow = self.report and self.report.user_arch == "i386" and set(arches) <= {"x86_64"}
+        return bool(is_narrow) and self.is_c
+
+    def moved_to(self, path: Path) -> "Bug":
+        includes = self.is_c and b'#include "' in read_bytes(self.reproducer)
+        home = self.home or (self.reproducer.resolve().parent if includes else None)
+        return replace(self, reproducer=path, home=home)
+
+    def rewritten(self, text: str, directory: Path) -> "Bug":
+        name = "repro.syz" if is_syz(self.reproducer) else self.reproducer.name
+        (directory / name).write_text(text, encoding="utf-8")
+        return self.moved_to(directory / name)
 
     @property
     def title(self) -> str | None:
@@ -58,7 +104,7 @@ class Bug:
 
     def with_its_abi(self, plan: P) -> P:
         option = self._compat_option(plan.arch)
-        if option is None or plan.kernel:
+        if option is None or plan.kernel or set(plan.arch) == {"i386"}:
             return plan
         events.note(f"The reproducer is a 32-bit program, so the config gets CONFIG_{option}=y.")
         return replace(plan, config=(f"CONFIG_{option}=y", *plan.config))
@@ -67,19 +113,26 @@ class Bug:
         if elf := read_elf(self.reproducer):
             machine, bits, _ = elf.machine
             return _COMPAT_OPTIONS.get(machine) if bits == 32 else None
-        is_narrow = self.report and self.report.user_arch == "i386" and set(arches) <= {"x86_64"}
-        return _COMPAT_OPTIONS["EM_386"] if is_narrow and self.reproducer.suffix == ".c" else None
+        return _COMPAT_OPTIONS["EM_386"] if self.is_32_bit_c(arches) else None
 
     def program(self, built: BuiltKernel) -> Reproducer:
         host, kernel = built.host, built.kernel
-        narrow = self._compat_option([host.arch.name]) is not None
+        cache, toolchain = host.launcher.cache, host.launcher.toolchain
+        if is_syz(self.reproducer):
+            return prepare_syz_program(cache, toolchain, self.reproducer, self.execprog)
+        flags = [f"-I{self.home}"] if self.home else []
+        if self.is_32_bit_c([host.arch.name]):
+            try:
+                toolchain = find_toolchain(load_arch("i386"))
+            except LabError:  # Debian's gcc-multilib and its cross compilers exclude each other
+                flags.append("-m32")
         return prepare_reproducer(
-            host.launcher.cache,
-            host.launcher.toolchain,
+            cache,
+            toolchain,
             self.reproducer,
             headers=kernel.headers if kernel.headers.is_dir() else None,
             confined=host.sandboxed,
-            flags=("-m32",) if narrow else (),
+            flags=tuple(flags),
         )
 
     def runner(

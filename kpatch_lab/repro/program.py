@@ -1,7 +1,8 @@
-"""A reproducer as the guest gets it: a C file, a script or a binary."""
+"""A reproducer as the guest gets it: a C file, a script, a binary or a syz program."""
 
 import codecs
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from kpatch_lab.guest.image.initramfs import compiled_agent
 SHELL = "/bin/sh"
 
 _PROGRAM = "/root/repro"
+_EXECPROG, _EXECUTOR = "syz-execprog", "syz-executor"
+_HEAD = 4096
 # As in `r0 = open$dir(&(0x7f0000000000)='./file0\x00', 0x0, 0x0)`, which is neither sh nor C.
 _SYZ_CALL = re.compile(rb"(r\d+ = )?\w+(\$\w+)?\((0x|&|r\d|AUTO|nil|\)\s*(\([\w :,]+\)\s*)?$)")
 _BODY = (b"{", b"(")  # after `name()`, of a shell function
@@ -27,18 +30,65 @@ class Reproducer:
     files: dict[str, bytes]  # by their path in the guest
 
 
-def refuse_unfit(path: Path) -> None:
+def refuse_unfit(path: Path, execprog: Path | None = None) -> None:
     """What can be told before any kernel is built."""
-    head = read_bytes(path)[:4096]
+    head = read_bytes(path)[:_HEAD]
     if not head.strip():
         raise InputError(f"{path} is empty.")
-    if path.suffix == ".syz" or b"syzkaller_reproducers" in head or _starts_as_syz(head):
-        raise InputError(
-            f"{path} is a syz program, which only syzkaller runs. Take the report's C reproducer, "
-            "or make one with syz-prog2c."
-        )
+    if is_syz(path):
+        _syzkallers_programs(path, execprog)
     if head.lstrip().lower().startswith((b"<!doctype", b"<html")):
         raise InputError(f"{path} is a web page. Save the reproducer itself.")
+
+
+def is_syz(path: Path) -> bool:
+    head = read_bytes(path)[:_HEAD]
+    return path.suffix == ".syz" or b"syzkaller_reproducers" in head or _starts_as_syz(head)
+
+
+def is_c(path: Path) -> bool:
+    return path.suffix == ".c" and not is_syz(path) and not read_bytes(path).startswith(b"\x7fELF")
+
+
+def _syzkallers_programs(path: Path, execprog: Path | None) -> tuple[Path, Path]:
+    if not (found := execprog or shutil.which(_EXECPROG)):
+        raise InputError(
+            f"{path} is a syz program, which only syzkaller runs. With Go installed:\n"
+            "  git clone https://github.com/google/syzkaller\n"
+            "  make -C syzkaller execprog executor\n"
+            f"Then add --syz-execprog syzkaller/bin/linux_amd64/{_EXECPROG}. Or make a C "
+            "reproducer of it with syz-prog2c."
+        )
+    execprog = Path(found).resolve()
+    if not (executor := execprog.with_name(_EXECUTOR)).is_file():
+        raise InputError(f"{execprog} needs {_EXECUTOR} beside it, which `make executor` builds.")
+    for program in (execprog, executor):
+        if read_elf(program) is None:
+            raise InputError(f"{program} is no ELF program.")
+    return execprog, executor
+
+
+def prepare_syz_program(
+    cache: Cache, toolchain: Toolchain, path: Path, execprog: Path | None
+) -> Reproducer:
+    """It runs with the options that syzbot has written at its top."""
+    files, text = dict[str, bytes](), read_text(path)
+    for name, program in zip(
+        (_EXECPROG, _EXECUTOR), _syzkallers_programs(path, execprog), strict=True
+    ):
+        files |= {**_libraries(cache, toolchain, program), f"/root/{name}": read_bytes(program)}
+    heading = "".join(re.findall(r"^# ?\{.*", text, re.M)).lower()
+    stated = dict(re.findall(r'(\w+)"?:"?(\w+)', heading))
+    options = {
+        "executor": f"/root/{_EXECUTOR}",
+        "cover": 0,
+        "repeat": int(stated.get("repeat") != "true"),
+        "procs": stated.get("procs", 1),
+        "threaded": stated.get("threaded", "false" if heading else "true"),
+        "sandbox": stated.get("sandbox", "none"),
+    }
+    argv = (f"/root/{_EXECPROG}", *(f"-{key}={value}" for key, value in options.items()), _PROGRAM)
+    return Reproducer(argv, {**files, _PROGRAM: text.encode()})
 
 
 def _starts_as_syz(head: bytes) -> bool:

@@ -1,9 +1,7 @@
 """--races for a reproducer: finds the order that brings its crash, and keeps its runs to that."""
 
-import shutil
 import threading
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 from pathlib import Path
 
 from kpatch_lab.core import events
@@ -14,6 +12,7 @@ from kpatch_lab.race.search import RaceSearch
 from kpatch_lab.race.suspects import functions_of
 from kpatch_lab.race.written_check import race_check
 from kpatch_lab.repro.bug import Bug
+from kpatch_lab.repro.regression import check_program
 from kpatch_lab.repro.runner import ReproRunner
 from kpatch_lab.source.c.changed_code import changed_functions
 from kpatch_lab.verdict.races import Race
@@ -59,16 +58,10 @@ def _wanted(runner: ReproRunner, titles: Iterable[str]) -> list[str]:
 
 def write_check(race: Race, bug: Bug, runner: ReproRunner) -> Path:
     """Beside a copy of the reproducer, in the directory of the runner's kernel."""
-    directory, program = runner.kernel.logs, runner.reproducer
-    if bug.reproducer.suffix == ".c":
-        shutil.copyfile(bug.reproducer, directory / "repro.c")
-        setup, command = list[str](), '[guest.workload("repro.c", ["-w", "-fpermissive"])]'
-    else:
-        setup, command = [], repr(list(program.argv))
-        for path, content in program.files.items():
-            (directory / (name := Path(path).name)).write_bytes(content)
-            setup.append(f"guest.put(HERE / {name!r}, {path!r}, 0o755)")
-    ends = not replace(runner, order=None).trial(threading.Event()).stopped
-    (check := directory / "test_race.py").write_text(race_check(race, setup, command, ends))
+    directory, own = runner.kernel.logs, check_program(bug, runner)
+    for name, content in own.files.items():
+        (directory / name).write_bytes(content)
+    text = race_check(race, own.setup, own.command, ends=not runner.never_ends)
+    (check := directory / "test_race.py").write_text(text)
     events.note(f"{check} has that order as a check.")
     return check

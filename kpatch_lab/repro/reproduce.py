@@ -25,7 +25,7 @@ from kpatch_lab.observe.late_watch import late_watch
 from kpatch_lab.observe.output import FinishedRun, OutputDirectory, run_to_result
 from kpatch_lab.postmortem.boot_reports import read_boot
 from kpatch_lab.postmortem.failure_policy import FailurePolicy
-from kpatch_lab.postmortem.late_boot import LateBoot, idle_boot
+from kpatch_lab.postmortem.late_boot import LateBoot
 from kpatch_lab.postmortem.late_reports import LateWatch
 from kpatch_lab.prepare.inputs import series_to_boot
 from kpatch_lab.prepare.kernels import BuiltKernel, Kernels
@@ -33,10 +33,15 @@ from kpatch_lab.prepare.pipeline import choose_kernel, prepare_kernels
 from kpatch_lab.prepare.plan import Plan, ReproPlan
 from kpatch_lab.prepare.trees import Trees
 from kpatch_lab.repro.bug import Bug
+from kpatch_lab.repro.experiments import Experimenter, ThisHost
 from kpatch_lab.repro.fix_evidence import FixEvidence
+from kpatch_lab.repro.follow_up import FollowUp, refuse_unfit_follow_up
+from kpatch_lab.repro.kernel_choice import KernelChoice
 from kpatch_lab.repro.races import always_crashes, search_with, suspected_functions, write_check
-from kpatch_lab.repro.runner import BootedKernel, ReproRunner
+from kpatch_lab.repro.regression import StartSeries
+from kpatch_lab.repro.runner import BootedKernel, ReproRunner, boot_for_trials
 from kpatch_lab.repro.sampling import sample, sample_in_turn
+from kpatch_lab.repro.syzbot import reported_commit, with_its_machine
 from kpatch_lab.series.model import Series
 from kpatch_lab.verdict.investigation import ReproOutcome, ReproResult
 from kpatch_lab.verdict.races import Race
@@ -53,11 +58,15 @@ from kpatch_lab.verdict.trials import (
 )
 
 
-def reproduce(plan: ReproPlan) -> FinishedRun:
+def reproduce(
+    plan: ReproPlan, cluster: Experimenter | None = None, start_series: StartSeries | None = None
+) -> FinishedRun:
     """The plan's series is what has the bug, and the fix goes on top of it."""
+    bug = Bug.of(plan)
+    refuse_unfit_follow_up(plan, bug)
     out = OutputDirectory(plan.out)
-    work = _Reproduction(Bug.read(plan.reproducer, plan.report), plan, out)
-    return run_to_result(plan, out, work.stages(), work.result)
+    work = _Reproduction(bug, with_its_machine(plan), out, cluster or ThisHost(), start_series)
+    return replace(run_to_result(plan, out, work.stages(), work.result), plan=work.plan)
 
 
 @dataclass
@@ -65,6 +74,8 @@ class _Reproduction:
     bug: Bug
     plan: ReproPlan
     out: OutputDirectory
+    hosts: Experimenter
+    start_series: StartSeries | None
     trials: dict[str, list[Trial]] = field(default_factory=dict)
     runners: dict[str, ReproRunner] = field(default_factory=dict)
     needed: int | None = None
@@ -76,8 +87,10 @@ class _Reproduction:
         return self.bug.title or commonest(self.trials.get("base", ()))
 
     def stages(self) -> Yielding[None]:
-        yield SeriesUnderTest(Series(self.plan.reproducer.name))
-        plan = self.bug.with_its_abi(self.bug.on_its_commit(self.plan))
+        yield SeriesUnderTest(Series(self.bug.reproducer.name))
+        choice = KernelChoice(self.bug, self.out)
+        self.plan = choice.on_syzbots_kernel(self.plan) or self.plan
+        plan = self.bug.with_its_abi(self._on_its_commit())
         has_fix = bool(plan.fix or plan.stored_second)
         if has_fix and plan.kernel:
             raise InputError("A --fix has to be built, so it does not go with --kernel.")
@@ -86,6 +99,8 @@ class _Reproduction:
         # Only a --tree that stands alone means its files as they are now.
         series = series_to_boot(plan, uncommitted=not (plan.base or has_fix))
         yield SeriesUnderTest(series)
+        if (chosen := choice.with_its_config(plan, series, plan)) is not plan:
+            plan, self.plan = chosen, replace(chosen, base=self.plan.base)
         if not has_fix:
             built = replace(choose_kernel(series, plan), side="base")
             if built.trees:
@@ -94,6 +109,7 @@ class _Reproduction:
             self._start_on_base(built, policy)
             self._find_order(built.trees)
             self._sample(built, lambda trials: max(0, plan.repeat - len(trials)))
+            self._follow_up(plan, series)
             return
         fix = series_to_boot(
             replace(plan, names=plan.fix, requires=(), stored_series=plan.stored_second)
@@ -109,14 +125,31 @@ class _Reproduction:
         yield base_info(self.plan.base, kernels.trees.found, kernels.trees)
         yield from self._test_fix(series, fix, kernels)
 
+    def _on_its_commit(self) -> ReproPlan:
+        plan = self.plan
+        if not plan.syzbot or plan.base or plan.kernel:
+            return self.bug.on_its_commit(plan)
+        commit = reported_commit(plan.syzbot, plan.tree)
+        events.note(f"The base is {commit[:12]}, which the report names.")
+        return replace(plan, base=commit)
+
+    def _follow_up(self, plan: ReproPlan, series: Series) -> None:
+        counts = tally(self.trials["base"], self.wanted)
+        if counts.reproduced:
+            runner = replace(self.runners["base"], wanted=self.wanted)
+            more = FollowUp(
+                self.bug, plan, series, runner, counts, self.races.get("base"), self.out
+            )
+            more.run(self.hosts, self.start_series)
+        elif plan.shrink or plan.shrink_config or plan.new:
+            events.note("Nothing was written, since the crash did not come.")
+
     def _start_on_base(self, base: BuiltKernel, policy: FailurePolicy) -> LateBoot:
         program = self.bug.program(base)
-        snapshot = self._boot(base, policy)
-        idle = idle_boot(base.host.launcher.cache, snapshot)
-        late, logs = late_watch(base.trees, idle, base.kernel), self.out.for_kernel(base)
-        booted = BootedKernel(base, snapshot, late, logs)
+        booted = boot_for_trials(base, policy, self.out.for_kernel(base))
+        _note_boot_reports(base, booted.snapshot)
         self.runners["base"] = self.bug.runner(program, booted, self.plan, policy)
-        return idle
+        return booted.idle
 
     def _test_fix(self, buggy: Series, fix: Series, kernels: Kernels) -> Yielding[None]:
         trees, base, repeat = kernels.trees, kernels.built("base"), self.plan.repeat
@@ -189,7 +222,7 @@ class _Reproduction:
             raise SeriesError(FindingKind.BOOT, message)
 
         def runner(snapshot: Snapshot) -> ReproRunner:
-            booted = BootedKernel(patched, snapshot, late, logs)
+            booted = BootedKernel(patched, snapshot, late, logs, buggy.kernel.idle)
             made = self.bug.runner(buggy.reproducer, booted, self.plan, policy)
             return replace(made, wanted=wanted, notes_waits=True, order=buggy.order)
 
@@ -211,8 +244,7 @@ class _Reproduction:
         self, built: BuiltKernel, policy: FailurePolicy, trace: Trace | None = None
     ) -> Snapshot:
         snapshot = boot_kernel(built, policy, self.out.for_kernel(built), trace)
-        for report in read_boot(snapshot).reports:
-            events.note(f"At boot, the {built.side} kernel reported: {report.title}")
+        _note_boot_reports(built, snapshot)
         return snapshot
 
     def _sample(self, built: BuiltKernel, more: Callable[[Sequence[Trial]], int]) -> None:
@@ -247,3 +279,8 @@ class _Reproduction:
             return judge_reproduction(base, self.wanted)
         judged = judge_fix(base, self.trials.get("patched", ()), self.wanted, self.needed)
         return self.objection if judged[0] is ReproOutcome.FIXED and self.objection else judged
+
+
+def _note_boot_reports(built: BuiltKernel, snapshot: Snapshot) -> None:
+    for report in read_boot(snapshot).reports:
+        events.note(f"At boot, the {built.side} kernel reported: {report.title}")

@@ -5,7 +5,7 @@ import re
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,8 +20,11 @@ from kpatch_lab.crash.text import crash_text
 from kpatch_lab.guest.guest import Guest, Health
 from kpatch_lab.guest.process import GuestProcess
 from kpatch_lab.guest.snapshot import Snapshot
+from kpatch_lab.observe.boot import boot_kernel
+from kpatch_lab.observe.late_watch import late_watch
 from kpatch_lab.postmortem.collect import examine
 from kpatch_lab.postmortem.failure_policy import FailurePolicy
+from kpatch_lab.postmortem.late_boot import LateBoot, idle_boot
 from kpatch_lab.postmortem.late_reports import WINDOW, LateWatch, let_run
 from kpatch_lab.prepare.kernels import BuiltKernel
 from kpatch_lab.race.forcing import Forcing
@@ -58,6 +61,15 @@ class BootedKernel:
     snapshot: Snapshot
     late: LateWatch
     logs: Path
+    idle: LateBoot  # of the first kernel of a search
+
+
+def boot_for_trials(
+    built: BuiltKernel, policy: FailurePolicy, logs: Path, idle: LateBoot | None = None
+) -> BootedKernel:
+    snapshot = boot_kernel(built, policy, logs)
+    idle = idle or idle_boot(built.host.launcher.cache, snapshot)
+    return BootedKernel(built, snapshot, late_watch(built.trees, idle, built.kernel), logs, idle)
 
 
 @dataclass
@@ -72,9 +84,10 @@ class ReproRunner:
     wanted: str | None = None  # a run ends once this is reported; without it, at any report
     notes_waits: bool = False  # the look may disturb a hung kernel, and so change a title
     order: Order | None = None  # each run keeps to it
+    looks_for_hangs: bool = True  # also in a reproducer that can be killed
     crashes: dict[str, Crash] = field(default_factory=dict)  # the first of each title, decoded
     _has_stopped: bool = False
-    _never_ends: bool = False  # even without a hold
+    never_ends: bool = False  # even without a hold
     _explained: set[str] = field(default_factory=set)
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _runs: Iterator[int] = field(default_factory=lambda: itertools.count(1))
@@ -91,7 +104,7 @@ class ReproRunner:
             number = next(self._runs)
             run = _Run(guest, self.kernel.logs / f"run-{number}", snapshot.health, number == 1)
             run.is_a_try = forcing is not None
-            run.forcing = forcing or (self.order and Forcing(self.sources, self.order))
+            run.forcing = forcing or (Forcing(self.sources, self.order) if self.order else None)
             try:
                 self._watch(run, cancelled)
             except GuestFailure as failure:
@@ -121,6 +134,11 @@ class ReproRunner:
                 said=last_line[:200],
             )
 
+    def maker(self) -> Callable[[Reproducer, BootedKernel], "ReproRunner"]:
+        """Of runners like this one. It can be pickled."""
+        same = {name: getattr(self, name) for name in ("seconds", "report", "wanted", "order")}
+        return partial(ReproRunner, failure_policy=FailurePolicy(), **same)
+
     def crash_titled(self, title: str) -> Crash | None:
         return next((crash for crash in self.crashes.values() if self._title(crash) == title), None)
 
@@ -134,7 +152,8 @@ class ReproRunner:
             if cancelled.is_set():
                 raise LabError("interrupted")
             if time.monotonic() > deadline:
-                if is_brief and self._never_ends and _dies(process):
+                is_needless = not self.looks_for_hangs or (is_brief and self.never_ends)
+                if is_needless and _dies(process):
                     run.stopped = True  # the search for a hang would take most of each try
                     break
                 run.waits = _waits_in(guest) if self.notes_waits else ()
@@ -144,7 +163,7 @@ class ReproRunner:
                     run.hang = found
                     return
                 run.failure, run.stopped = None, True
-                self._never_ends |= not is_brief
+                self.never_ends |= not is_brief
                 break
             with suppress(GuestTimeout):
                 guest.machine.watch.wait(lambda: process.returncode is not None, _GLANCE, "")

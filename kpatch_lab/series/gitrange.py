@@ -44,15 +44,19 @@ class History:
     series: Series  # it has the base, and no patches
 
 
-def history_of_range(names: Sequence[str], tree: Path | None) -> History | None:
-    """If `names` is a range that is no plain series: one with merges, or a long one."""
+def history_of_range(
+    names: Sequence[str], tree: Path | None, always: bool = False
+) -> History | None:
+    """If `names` is a range; unless `always`, only one with merges, or a long one."""
     if len(names) != 1 or not is_range(names[0]) or Path(names[0]).exists():
         return None
     repository, base, tip = _ends(names[0], tree)
     count = int(repository.text("rev-list", "--count", tip, f"^{base}", "--"))
     merges = repository.text("rev-list", "--merges", "--max-count=1", tip, f"^{base}", "--")
-    if count <= MOST_COMMITS and not merges:
+    if count <= MOST_COMMITS and not (merges or always):
         return None
+    if not count:
+        raise InputError(f"{names[0]} holds no commit in {repository.path}.")
     return History(repository, tip, Series(f"{base}..{tip}", base=base, tree=repository.path))
 
 

@@ -9,7 +9,9 @@ from kpatch_lab.source.store import GitStore, Source
 
 
 def pack(store: GitStore, sources: Iterable[Source], without: Source | None = None) -> bytes:
-    revisions = [source.commit for source in sources] + ([f"^{without.commit}"] if without else [])
+    # A commit that was copied from a history has no parent, so the tree is named too.
+    known = [f"^{without.commit}", f"^{without.tree}"] if without else []
+    revisions = [source.commit for source in sources] + known
     arguments = ["pack-objects", "--revs", "--stdout", "--quiet", "--window=0"]
     return call_git_for_bytes(store.command(), arguments, "\n".join(revisions).encode() + b"\n")
 

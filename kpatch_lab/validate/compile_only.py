@@ -1,4 +1,4 @@
-"""Compiles the touched objects under a derived config whose kernel does not work."""
+"""Compiles the touched objects under a config whose kernel is not built."""
 
 import re
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from kpatch_lab.build.config.request import format_options
 from kpatch_lab.build.failure import BuildFailed, failed_targets
 from kpatch_lab.build.kernel import Kernel
 from kpatch_lab.build.objects.compiled_lines import compiled_lines
+from kpatch_lab.build.objects.linking import link_errors
 from kpatch_lab.build.objects.records import objects_using, remove_objects
 from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core import events
@@ -26,7 +27,9 @@ from kpatch_lab.verdict.findings import under_policy
 from kpatch_lab.verdict.lines import Coverage, Marks
 from kpatch_lab.verdict.result import Finding
 
-_ERROR = re.compile(r"^.*(?:\b[Ee]rror: |\*\*\* (?!\[|Waiting|No rule)).*", re.M)
+_ERROR = re.compile(
+    r"^.*(?:\b[Ee]rror: |: undefined reference to |\*\*\* (?!\[|Waiting|No rule)).*", re.M
+)
 _PLAIN_TARGET = re.compile(r"[\w./+,-]+", re.A)  # make reads others as variables or patterns
 # Each finding, and whether the whole series still has its error.
 _FINDINGS = TypeAdapter(list[tuple[Finding, bool]])
@@ -43,11 +46,7 @@ def compile_only(kernels: Kernels, known: Coverage, each: bool, policy: Policy) 
     ]
     if not paths:
         return
-    walk = _Walk(kernels, paths, each)
-    key = [__version__, trees.parent.commit, trees.patched.commit, str(each), *paths]
-    directory = builder.entry("objects", trees.patched, [*key, *walk.config_texts()], walk.run)
-    for finding, lasts in _FINDINGS.validate_json((directory / "findings.json").read_bytes()):
-        yield from [finding] if lasts else under_policy([finding], policy)
+    directory = yield from compile_files(kernels, paths, each, policy, " with the derived config")
 
     def marks(side: Kernel, source: Source, lines: Blame) -> Marks:
         return compiled_lines(
@@ -78,6 +77,19 @@ def compile_only(kernels: Kernels, known: Coverage, each: bool, policy: Policy) 
         events.note(f"Compiled with the derived config, but never linked or run with it: {names}.")
 
 
+def compile_files(
+    kernels: Kernels, paths: list[str], each: bool, policy: Policy, when: str = ""
+) -> Yielding[Path]:
+    """Yields the errors that the series adds, and returns the entry that tells of both sides."""
+    trees, walk = kernels.trees, _Walk(kernels, paths, each, when)
+    key = [__version__, trees.parent.commit, trees.patched.commit, str(each), *paths]
+    key += walk.config_texts()
+    directory = kernels.builder.entry("objects", trees.patched, key, walk.run)
+    for finding, lasts in _FINDINGS.validate_json((directory / "findings.json").read_bytes()):
+        yield from [finding] if lasts else under_policy([finding], policy)
+    return directory
+
+
 def _side(entry: Path, name: str) -> Path:
     """A kernel's directory is named by its key."""
     return entry / f"{entry.stem}-{name}"
@@ -86,8 +98,8 @@ def _side(entry: Path, name: str) -> Path:
 class _Walk:
     """Trees go by the number of their last patch; the series' parent is 0."""
 
-    def __init__(self, kernels: Kernels, paths: list[str], each: bool) -> None:
-        self._kernels, self._paths, self._each = kernels, paths, each
+    def __init__(self, kernels: Kernels, paths: list[str], each: bool, when: str) -> None:
+        self._kernels, self._paths, self._each, self._when = kernels, paths, each, when
         self._sources = [kernels.trees.parent, *kernels.trees.after_each]
         self._last = len(self._sources) - 1
         self._configs = {0: kernels.base_config}
@@ -104,7 +116,7 @@ class _Walk:
         builder = self._kernels.builder
         with (
             events.stage("build", f"compile the touched objects alone ({self._kernels.arch})"),
-            builder.workspace(self._sources[0]) as workspace,
+            builder.workspace(self._sources[0], few_objects=True) as workspace,
         ):
             self._compile(workspace, 0)
             with builder.confined(workspace, self._sources[1:]):
@@ -131,7 +143,7 @@ class _Walk:
         remove_objects(workspace, objects)
         done = workspace.make("--keep-going", "--", *(sorted(objects) or ["prepare"]))
         built = [name for name in objects if (workspace.objects / name).is_file()]
-        self._logs[number] = done.log if done.returncode else ""
+        self._logs[number] = (done.log if done.returncode else "") + link_errors(workspace, built)
         self._compiled[number] = [
             path for path in self._paths if any(objects_using(workspace, path, built))
         ]
@@ -156,5 +168,5 @@ class _Walk:
                 continue
             kernels, error = self._kernels, BuildFailed(next(iter(new.values())))
             patch = kernels.trees.patches[number - 1]
-            fault = kernels.does_not_compile(patch, error, " with the derived config")
+            fault = kernels.does_not_compile(patch, error, self._when)
             yield failure(fault, kernels.arch), lasts

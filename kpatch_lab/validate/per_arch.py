@@ -16,6 +16,7 @@ from kpatch_lab.validate.compile_only import compile_only
 from kpatch_lab.validate.generated_mutants import Mutator
 from kpatch_lab.validate.job import ArchJob
 from kpatch_lab.validate.mutants import try_mutants
+from kpatch_lab.validate.portability import NARROW, compile_for_32_bits
 from kpatch_lab.verdict.decide import any_fails
 from kpatch_lab.verdict.result import CheckResult, GeneratedMutant
 
@@ -42,6 +43,8 @@ def run_jobs(
         if derived := comparison.runner.kernels.given_up:
             stage = compile_only(derived, coverage_in(facts), job.builds_each_patch, job.policy)
             facts += attempt(stage, job.arch)[0]
+    for job, comparison in finished:
+        facts += attempt(compile_for_32_bits(job, comparison.runner.kernels.host), NARROW)[0]
     if len(finished) < len(jobs):
         return facts, False
     for job, comparison in finished:

@@ -66,6 +66,8 @@ def _found(result: Result) -> dict[str, str]:
         found["The title"] = result.title
     if isinstance(result, BisectResult) and result.first_bad:
         found["The first bad step"] = str(result.first_bad.number)
+    if isinstance(result, BisectResult) and result.first_fixed:
+        found["The first fixed step"] = str(result.first_fixed.number)
     return found
 
 

@@ -57,22 +57,24 @@ class StepState(StrEnum):
 
 class StepResult(Suspect):
     state: StepState
-    why: str = Field(default="", description="why it was skipped")
+    why: str = Field(default="", description="why it was skipped, or not run")
     tally: Tally | None = None
 
 
 class BisectResult(Result):
     title: str | None = Field(description="of the failure that was looked for")
     first_bad: Suspect | None
+    first_fixed: Suspect | None = Field(default=None, description="with --fixed, in its place")
     remaining: tuple[Suspect, ...] = Field(description="the suspects, if no one could be named")
     clean_runs_needed: int | None
     steps: tuple[StepResult, ...] = Field(description="in the order tried; number 0 is the base")
     crashes: tuple[Crash, ...]
-    race: Race | None = Field(default=None, description="what --races found at the last step")
+    race: Race | None = Field(default=None, description="what --races found at the bad end")
 
     @property
     def conclusion(self) -> str:
-        return "first bad commit found" if self.verdict is Verdict.PASS else self.verdict
+        found = "first fixed commit found" if self.first_fixed else "first bad commit found"
+        return found if self.verdict is Verdict.PASS else self.verdict
 
 
 Investigation = ReproResult | BisectResult

@@ -1,6 +1,6 @@
 """How often a failure shows, and how many clean runs it takes to say that it is gone."""
 
-from math import exp, lgamma, log
+from math import ceil, exp, lgamma, log
 
 # The chance that a failure which is still there is taken to be gone.
 RISK = 0.001
@@ -25,6 +25,11 @@ def clean_runs_needed(hits: int, runs: int) -> int | None:
         if chance <= RISK:
             return clean
     return None
+
+
+def runs_to_show(hits: int, runs: int, risk: float) -> int:
+    """So many runs that all of them miss the failure only with the chance `risk`."""
+    return ceil(log(risk) / log(1 - hits / (runs + 1)))
 
 
 def _lowest_rate(hits: int, runs: int) -> float:

@@ -74,6 +74,10 @@ def more_for_a_rate(trials: Sequence[Trial], wanted: str | None, patience: int) 
     return max(0, min(ENOUGH_HITS - hits, limit - len(trials)))
 
 
+def more_for_a_hit(trials: Sequence[Trial], wanted: str | None, patience: int) -> int:
+    return 0 if _hits(trials, wanted) else max(0, patience - len(trials))
+
+
 def more_to_be_gone(trials: Sequence[Trial], wanted: str, needed: int) -> int:
     """At least so many more runs: 0 once it has shown, or if other crashes spoil most runs."""
     clean = _clean(trials, wanted)

@@ -47,6 +47,7 @@ def isolated(tmp_path, monkeypatch, closed_port):
     monkeypatch.setenv("KPATCH_LAB_KERNEL_MIRROR", "no-such-scheme://mirror")
     monkeypatch.setenv("KPATCH_LAB_KERNEL_KEYRING", os.devnull)
     monkeypatch.setenv("KPATCH_LAB_LORE", f"{closed_port}/all")
+    monkeypatch.setenv("KPATCH_LAB_SYZBOT", closed_port)
     monkeypatch.setenv("KPATCH_LAB_NO_KVM", "1")
     monkeypatch.setenv("KPATCH_LAB_BUDGET", "0")
     monkeypatch.setattr(base, "INSTALLED_SOURCES", tmp_path / "usr-src")

@@ -1,6 +1,6 @@
 """Each fault that `gate` looks for, on a real kernel and charged to the right patch."""
 
-from tests.support.lab import HARMLESS, base_file, charges, gate, outcomes, series_of_edits
+from tests.support.lab import HARMLESS, base_file, charges, gate, messages, outcomes, series_of_edits
 
 SYSFS = "kernel/ksysfs.c"
 FSCAPS = next(row for row in base_file(SYSFS).splitlines(True) if "file_caps_enabled" in row)
@@ -77,3 +77,14 @@ def test_a_makefile_cannot_write_outside_its_build_directory(tmp_path):
     assert not outside.exists()
     assert (status, charges(result, "build")) == (1, [("build", 2, None)])
     assert "Read-only file system" in result["cause"]
+
+
+def test_a_64_bit_division_does_not_link_on_32_bit_x86(tmp_path):
+    name, old = "kernel/ksysfs.c", "file_caps_enabled);"
+    division = "(int)(jiffies_64 / (buf[0] | 1) * !file_caps_enabled + file_caps_enabled));"
+    series = series_of_edits(tmp_path, HARMLESS, [(name, old, division)])
+    status, result = gate(tmp_path, series, checks=READS_FSCAPS)
+
+    assert (status, charges(result, "build")) == (1, [("build", 2, name)])
+    assert "does not link for i386" in messages(result, "build")[0]
+    assert "undefined reference to `__udivdi3'" in messages(result, "build")[0]

@@ -14,7 +14,7 @@ from kpatch_lab.postmortem.failure_policy import FailurePolicy
 from kpatch_lab.prepare.pipeline import choose_kernel
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.series.reader import read_series
-from tests.support.lab import lab
+from tests.support.lab import lab, outcomes
 from tests.support.planted import (
     BUGS,
     FILE,
@@ -31,6 +31,9 @@ NULL = {
     "x86_64": "BUG: kernel NULL pointer dereference",
     "arm64": "Unable to handle kernel NULL pointer dereference",
     "s390x": "Unable to handle kernel pointer dereference",
+    "riscv64": "Unable to handle kernel NULL pointer dereference",
+    "ppc64le": "BUG: Kernel NULL pointer dereference",
+    "i386": "BUG: kernel NULL pointer dereference",
 }
 
 
@@ -81,6 +84,21 @@ def test_titles_and_lines(tmp_path, arch):
     assert [len(sides[bug]["crashes"]) for bug in ("null", "bug")] == [1, 1]
     assert "The log buffer ends with" in sides["null"]["crashes"][0]["post_mortem"]
     assert "the mutex lab_b, held by lab_other" in sides["deadlock"]["detail"]
+
+
+@pytest.mark.parametrize("arch", ["riscv64", "ppc64le", "i386"])
+def test_what_the_kernel_reports_on_the_other_architectures(tmp_path, arch):
+    titles = {
+        "null": f"{NULL[arch]} in lab_null",
+        "warn": "WARNING in lab_warn",
+        "bug": "kernel BUG in lab_bug",
+        "panic": "panic: planted, number N in lab_panic",
+    }
+    result, sides = patched_sides(tmp_path, titles, "--arch", arch)
+
+    assert firsts(sides) == {bug: (title, line_of(bug)) for bug, title in titles.items()}
+    assert [len(sides[bug]["crashes"]) for bug in ("null", "bug")] == [1, 1]
+    assert set(outcomes(result).values()) == {"regressed"}
 
 
 @pytest.mark.parametrize("arch", BASES)

@@ -19,7 +19,7 @@ ON_6_12 = [name for name in shipped_names() if read_series([name]).base == "6.12
 def fallback(tmp_path_factory):
     """The source that a host gets whose own apt sources have none."""
     directory = tmp_path_factory.mktemp("fallback")
-    mirror = apt._debian_mirror([])
+    mirror = apt._debian_mirror(directory / "apt")
     if mirror is None:
         pytest.skip("this host has no Debian mirror")
     package, absent = apt.Package("linux-source-6.12"), apt.PackageUnavailable("not asked")

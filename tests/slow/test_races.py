@@ -67,6 +67,7 @@ def test_a_long_hold_brings_no_report_and_a_timeout_in_it_is_an_error(tmp_path):
         held = hold("pond_swap", statement=text, command="cat /proc/swap")
         time.sleep(6)
         assert guest.get("/proc/sys/kernel/watchdog") == b"0\\n"
+        assert guest.get("/sys/module/rcupdate/parameters/rcu_cpu_stall_timeout") == b"300\\n"
         assert guest.run("cat /proc/add").stdout == "1\\n"
         held.release()
         assert guest.get("/proc/sys/kernel/watchdog") == b"1\\n"

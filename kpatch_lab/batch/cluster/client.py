@@ -7,7 +7,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 from kpatch_lab import __version__
 from kpatch_lab.batch.cluster.address import checked_address
@@ -17,6 +18,7 @@ from kpatch_lab.batch.cluster.task import (
     TaskResult,
     make_task,
     refuse_what_cannot_travel,
+    task_for,
     with_base,
     with_files,
 )
@@ -26,7 +28,8 @@ from kpatch_lab.core.arch import Arch
 from kpatch_lab.core.errors import InputError, KpatchLabError, LabError
 from kpatch_lab.observe.facts import Fact, Yielding, attempt, of_type
 from kpatch_lab.observe.output import FinishedRun, OutputDirectory
-from kpatch_lab.prepare.plan import RunPlan
+from kpatch_lab.prepare.plan import Plan, RunPlan
+from kpatch_lab.repro.experiments import Experiment, ExperimentResult
 from kpatch_lab.series.model import Series
 from kpatch_lab.validate.job import ArchJob
 from kpatch_lab.validate.per_arch import RunJobs
@@ -39,12 +42,24 @@ SECONDS_TO_CONNECT = 10
 SECONDS_WITHOUT_WORKERS = 120
 _MOST_ATTEMPTS = 8
 
-_Answer = tuple[str, bytes, TaskResult | KpatchLabError]  # with the worker's name and its progress
+_Answer = tuple[
+    str, bytes, TaskResult | ExperimentResult | KpatchLabError
+]  # worker, progress, answer
 
 
 def validate_anywhere(plan: RunPlan) -> FinishedRun:
     """On the plan's cluster, if it names one."""
     return validate(plan, None if plan.scheduler is None else connected(plan.scheduler))
+
+
+@contextmanager
+def cluster_of(plan: Plan) -> Iterator["Cluster | None"]:
+    if plan.scheduler is None:
+        yield None
+        return
+    refuse_what_cannot_travel(Series(""), plan)
+    with connected(plan.scheduler) as cluster:
+        yield cluster
 
 
 @contextmanager
@@ -107,6 +122,21 @@ class Cluster:
             pool.shutdown(wait=False)  # they end with the connection
         return [fact for facts, _ in done for fact in facts], all(complete for _, complete in done)
 
+    def perform(
+        self, experiments: Sequence[Experiment], out: OutputDirectory
+    ) -> list[ExperimentResult]:
+        """All at once."""
+        tasks, pool = list(map(task_for, experiments)), ThreadPoolExecutor(len(experiments) or 1)
+        try:
+            running = [pool.submit(self._attempt, task) for task in tasks]
+            answers = [
+                _answer_of(future, f"try the {own.side} kernel", out.for_side(own.arch, own.side))
+                for own, future in zip(experiments, running, strict=True)
+            ]
+        finally:
+            pool.shutdown(wait=False)
+        return cast(list[ExperimentResult], answers)
+
     def _run(self, task: Task) -> _Answer:
         """An answer counts only if the checks found there what they would have found here."""
         for _ in range(_MOST_ATTEMPTS):
@@ -137,7 +167,7 @@ class Cluster:
         from kpatch_lab.batch.cluster.worker import holds
 
         client = self._client
-        held = client.run(holds, task.job.trees.found.source.commit, on_error="ignore")
+        held = client.run(holds, task.base_source.commit, on_error="ignore")
         busy = client.processing()
         idle = [
             worker
@@ -166,13 +196,20 @@ class Cluster:
         return answer
 
 
-def _take_in(arch: str, future: Future[_Answer], out: OutputDirectory) -> Yielding[bool]:
-    with events.stage("remote", f"build and check on a worker ({arch})") as stage:
+def _answer_of(future: Future[_Answer], title: str, logs: Path) -> TaskResult | ExperimentResult:
+    with events.stage("remote", title) as stage:
         worker, progress, answer = future.result()
         stage.outcome = f"worker {worker}"
-    (out.for_side(arch, "worker") / "progress.log").write_bytes(progress)
+    (logs / "progress.log").write_bytes(progress)
     if isinstance(answer, KpatchLabError):
         raise type(answer)(f"On worker {worker}: {answer}")
+    return answer
+
+
+def _take_in(arch: str, future: Future[_Answer], out: OutputDirectory) -> Yielding[bool]:
+    title = f"build and check on a worker ({arch})"
+    answer = _answer_of(future, title, out.for_side(arch, "worker"))
+    assert isinstance(answer, TaskResult)
     for name, content in answer.logs.items():
         (out.path / name).parent.mkdir(parents=True, exist_ok=True)
         (out.path / name).write_bytes(content)

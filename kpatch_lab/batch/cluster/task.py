@@ -21,8 +21,9 @@ from kpatch_lab.prepare.host_setup import prepare_host
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.prepare.trust import require_sandbox
 from kpatch_lab.prepare.user_files import files_of_run, is_fragment, with_what_they_name
+from kpatch_lab.repro.experiments import Experiment, ExperimentResult
 from kpatch_lab.series.model import Series
-from kpatch_lab.source.store import GitStore
+from kpatch_lab.source.store import GitStore, Source
 from kpatch_lab.source.transfer import has_commit, pack, receive_base, receive_commits
 from kpatch_lab.validate.job import ArchJob
 from kpatch_lab.validate.per_arch import run_jobs
@@ -30,11 +31,16 @@ from kpatch_lab.validate.per_arch import run_jobs
 
 @dataclass(frozen=True)
 class Task:
-    job: ArchJob
+    job: ArchJob | Experiment
     # Content and mode, by their paths at the client. A directory has None.
     files: dict[Path, tuple[bytes, int] | None]
     commits: bytes  # a pack of all that lies above the base
     base: bytes | None = None  # a pack of the base
+
+    @property
+    def base_source(self) -> Source:
+        trees = self.job.trees
+        return (trees.first_found or trees.found).source
 
 
 @dataclass(frozen=True)
@@ -69,6 +75,12 @@ def make_task(job: ArchJob) -> Task:
     return Task(job, _packed(paths), commits)
 
 
+def task_for(experiment: Experiment) -> Task:
+    task, trees = Task(experiment, {}, b""), experiment.trees
+    sources = [experiment.source, trees.base, trees.patched]
+    return replace(task, commits=pack(trees.store, sources, without=task.base_source))
+
+
 def with_files(task: Task, paths: Iterable[Path]) -> Task:
     return replace(task, files=task.files | _packed(paths))
 
@@ -81,22 +93,26 @@ def _packed(paths: Iterable[Path]) -> dict[Path, tuple[bytes, int] | None]:
 
 
 def with_base(task: Task) -> Task:
-    trees = task.job.trees
-    return replace(task, base=pack(trees.store, [trees.found.source]))
+    return replace(task, base=pack(task.job.trees.store, [task.base_source]))
 
 
-def run_task(task: Task) -> TaskResult | None:
+def run_task(task: Task) -> TaskResult | ExperimentResult | None:
     """None if this worker lacks the base. It is safe to repeat, since it writes only the cache."""
     set_confining(task.job.sandboxed)
     store = GitStore(Cache.open())
-    if not has_commit(store, task.job.trees.found.source.commit):
+    if not has_commit(store, task.base_source.commit):
         if task.base is None:
             return None
         with events.stage("source", "take the base from the client"):
             receive_base(store, task.base)
     receive_commits(store, task.commits)
     with scratch_directory() as scratch:
-        out, job = OutputDirectory(scratch / "out"), _Mirror(scratch / "files", task).job(store)
+        out = OutputDirectory(scratch / "out")
+        if isinstance(task.job, Experiment):
+            if task.job.sandboxed:
+                require_sandbox()
+            return replace(task.job, trees=replace(task.job.trees, store=store)).perform(out)
+        job = _Mirror(scratch / "files", task).job(task.job, store)
         with recording([out.path]) as journal:
             facts, complete = record(_run_job(job, out), job.arch)
             reads = at_client(journal.read(), scratch / "files", journal.own_directories())
@@ -118,15 +134,14 @@ class _Mirror:
     """The client's files below `root`, each at its whole path, so that they find each other."""
 
     def __init__(self, root: Path, task: Task) -> None:
-        self._root, self._task = root, task
+        self._root = root
         for path, file in task.files.items():
             self._at(path.parent if file else path).mkdir(parents=True, exist_ok=True)
             if file:
                 self._at(path).write_bytes(file[0])
                 self._at(path).chmod(file[1])
 
-    def job(self, store: GitStore) -> ArchJob:
-        job = self._task.job
+    def job(self, job: ArchJob, store: GitStore) -> ArchJob:
         plan = replace(
             job.plan,
             tree=None,

@@ -63,10 +63,19 @@ class BaseConfig:
         return groups
 
 
-def read_base_config(path: Path, arch: Arch, always_on: Config) -> BaseConfig:
+def read_config(path: Path) -> Config:
     options = parse_options(_text_of(path), str(path))
     if not options:
         raise InputError(f"{path} sets no option, so it is no kernel config.")
+    return options
+
+
+def architectures_of_config(options: Config) -> list[str]:
+    return [name for name in arch_names() if options.get(load_arch(name).option) == "y"]
+
+
+def read_base_config(path: Path, arch: Arch, always_on: Config) -> BaseConfig:
+    options = read_config(path)
     _require_architecture(path, options, arch)
     rules = read_toml(VMIMAGES / "base-config.toml", _Rules)
     needed = parse_options(rules.needed + arch.config, "the lab's needs") | dict(always_on)
@@ -107,13 +116,9 @@ def _text_of(path: Path) -> str:
 def _require_architecture(path: Path, options: Config, arch: Arch) -> None:
     """kconfig would quietly make something of it. A defconfig does not say what it is for."""
     is_resolved = any(name.startswith("HAVE_") for name in options)
-    fitting = [
-        other.name
-        for other in map(load_arch, arch_names())
-        if other.prebuilt and options.get(other.prebuilt.option) == "y"
-    ]
-    if arch.prebuilt is None or arch.name in fitting or not (fitting or is_resolved):
+    fitting = architectures_of_config(options)
+    if arch.name in fitting or not (fitting or is_resolved):
         return
     if fitting:
         raise InputError(f"{path} is for {fitting[0]}, not {arch.name}. Add --arch {fitting[0]}.")
-    raise InputError(f"{path} is not for {arch.name}: it lacks CONFIG_{arch.prebuilt.option}=y.")
+    raise InputError(f"{path} is not for {arch.name}: it lacks CONFIG_{arch.option}=y.")

@@ -67,7 +67,7 @@ class Qemu:
             *("-nodefaults", "-no-user-config", "-display", "none", "-nic", "none"),
             *("-machine", layout.machine, "-accel", self.accelerator.option),
             *(("-icount", "shift=0") if self.counts_instructions else ()),
-            *("-cpu", settings.cpu or default_cpu, *_memory(settings)),
+            *("-cpu", settings.cpu or default_cpu, *_memory(settings, target.memory_step)),
             # An x86 guest without ACPI finds only the first CPU of each socket.
             *("-smp", f"{settings.cpus},sockets={settings.cpus}"),
             *layout.arguments(),
@@ -119,11 +119,12 @@ class Qemu:
         return ["-netdev", "user,id=net,ipv6=off", "-device", device]
 
 
-def _memory(settings: GuestSettings) -> list[str]:
+def _memory(settings: GuestSettings, step: int) -> list[str]:
     """The nodes get equal shares of the memory, and take the CPUs in order."""
     nodes, cpus = settings.numa, range(settings.cpus)
     each = -(-settings.memory // nodes)
     each += each % 2 * (nodes > 1)  # a node ends at a multiple of a huge page
+    each += -each % step
     arguments = ["-m", str(each * nodes)]
     for node in range(nodes) if nodes > 1 else ():
         own = "".join(

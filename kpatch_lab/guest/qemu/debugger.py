@@ -18,7 +18,8 @@ class StoppedCpu:
         self.number = number
         self._stub, self._thread, self._numbers = stub, stub.threads[number], arch.qemu.registers
         self.byte_order: Literal["little", "big"] = "big" if arch.cpu.big_endian else "little"
-        self._registers = [self._value(raw) for raw in stub.registers(self._thread)]
+        self._size = arch.cpu.word_size
+        self._registers = [self._value(raw) for raw in stub.registers(self._thread, self._size)]
 
     @property
     def pc(self) -> int:
@@ -41,12 +42,12 @@ class StoppedCpu:
     def read(self, address: int, size: int) -> bytes:
         return self._stub.read(self._thread, address, size)
 
-    def word(self, address: int, size: int = 8) -> int:
-        return self._value(self.read(address, size))
+    def word(self, address: int, size: int = 0) -> int:
+        return self._value(self.read(address, size or self._size))
 
     def jump(self, address: int) -> None:
         self._stub.set_register(
-            self._thread, self._numbers.pc, address.to_bytes(8, self.byte_order)
+            self._thread, self._numbers.pc, address.to_bytes(self._size, self.byte_order)
         )
         self._registers[self._numbers.pc] = address
 

@@ -42,11 +42,11 @@ class GdbStub:
     def clear(self, address: int) -> None:
         self._ask(f"z1,{address:x},1")
 
-    def registers(self, thread: str) -> list[bytes]:
-        """The first ones, which have 64 bits, in the guest's byte order."""
+    def registers(self, thread: str, size: int) -> list[bytes]:
+        """The first ones, which have `size` bytes, in the guest's byte order."""
         self._ask(f"Hg{thread}")
         data = bytes.fromhex(self._ask("g"))
-        return [data[start : start + 8] for start in range(0, len(data), 8)]
+        return [data[start : start + size] for start in range(0, len(data), size)]
 
     def set_register(self, thread: str, number: int, value: bytes) -> None:
         self._ask(f"Hg{thread}")

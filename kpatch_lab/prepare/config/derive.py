@@ -7,7 +7,7 @@ from functools import partial
 from kpatch_lab.build.builder import Builder
 from kpatch_lab.build.config.request import Config, format_options, on_top
 from kpatch_lab.build.derive.files import TreeFiles
-from kpatch_lab.build.derive.logic import Condition
+from kpatch_lab.build.derive.logic import Condition, option
 from kpatch_lab.build.derive.needs import Needs
 from kpatch_lab.build.derive.search import Problem, find_despite_detectors, without_defaults
 from kpatch_lab.build.derive.stored import remembered
@@ -94,18 +94,36 @@ def options_to_compile(
         code = [needs.of_mentions(path, f'"{text}"') for path in wanted for text in wanted[path]]
         goals = [*map(needs.of_file, wanted), *code]
         problem = Problem(needs.files, needs.arch, config, goals, code or goals)
-
-        def resolve(wanted_options: Config) -> list[Config]:
-            return [
-                builder.configure(source, "the derived options", on_top(config, wanted_options))
-            ]
-
-        request = builder.request
-        return find_despite_detectors(
-            [problem], request.fixed_in(config), request.yielding, resolve
-        )
+        return _solved(builder, source, problem)
 
     return remembered(builder, source, ["files", format_options(config), repr(wanted)], find)
+
+
+def options_for_lines(
+    builder: Builder,
+    source: Source,
+    config: Config,
+    lines: Mapping[str, Sequence[int]],
+    names: Sequence[str],
+) -> dict[str, str]:
+    """As `options_to_compile`, for some lines, and to set the options `names` if it can."""
+
+    def find() -> dict[str, str]:
+        needs = needs_of(builder, source, config)
+        code = [goal for path in lines for goal in needs.of_lines(path, lines[path])]
+        goals = [*map(needs.of_file, lines), *code, *map(option, names)]
+        return _solved(builder, source, Problem(needs.files, needs.arch, config, goals, goals))
+
+    return remembered(builder, source, ["lines", format_options(config), repr(lines), *names], find)
+
+
+def _solved(builder: Builder, source: Source, problem: Problem) -> dict[str, str]:
+    config, request = problem.config, builder.request
+
+    def resolve(wanted_options: Config) -> list[Config]:
+        return [builder.configure(source, "the derived options", on_top(config, wanted_options))]
+
+    return find_despite_detectors([problem], request.fixed_in(config), request.yielding, resolve)
 
 
 def needs_of(builder: Builder, source: Source, config: Config) -> Needs:

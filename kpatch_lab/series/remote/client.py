@@ -77,6 +77,11 @@ class Client:
             raise Unavailable(url, "the server sent a web page, perhaps a check against bots")
         return Response(str(response.url), content, response.links.get("next", {}).get("url"))
 
+    def page(self, url: str) -> str:
+        """For what only a web page has."""
+        with self.stream("GET", url) as response:
+            return _read_body(response, url).decode(errors="replace")
+
     @contextmanager
     def stream(self, method: str, url: str, **fields: Any) -> Iterator[httpx.Response]:
         """One attempt, with its body unread. `fields` are httpx's `data` and `headers`."""

@@ -26,7 +26,9 @@ def search(repo):
     steps = HistorySteps(kernels, history.repository, history.tip)
 
     def run(judge):
-        found = steps.search(lambda step: judge(repo.git("ls-tree", step.suspect.commit)))
+        found = steps.search(
+            lambda step: judge(repo.git("ls-tree", step.suspect.commit)), lambda best, _: best
+        )
         return [suspect.subject for suspect in found]
 
     return run

@@ -1,5 +1,6 @@
 """What is taken for a reproducer, and what it needs of the compiler and the kernel."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from kpatch_lab.core.errors import InputError
 from kpatch_lab.crash.bug_report import BugReport
 from kpatch_lab.prepare.plan import Plan
 from kpatch_lab.repro.bug import Bug
-from kpatch_lab.repro.program import prepare_reproducer, refuse_unfit
+from kpatch_lab.repro.program import prepare_reproducer, prepare_syz_program, refuse_unfit
 from tests.support.inputs import write
 
 SYZ = "r0 = socket$inet(0x2, 0x1, 0x0)\nclose(r0)\n"
@@ -48,6 +49,28 @@ def test_a_script_is_not_taken_for_one(text):
     path = write("repro", text)
     refuse_unfit(path)
     assert prepare_reproducer(Cache.open(), None, path).argv[0] == "/bin/sh"
+
+
+@pytest.mark.parametrize(
+    ("heading", "options"),
+    [
+        ("", "-repeat=1 -procs=1 -threaded=true -sandbox=none"),
+        (
+            '#{"threaded":true,"repeat":true,"procs":6,"sandbox":"namespace"}\r\n',
+            "-repeat=0 -procs=6 -threaded=true -sandbox=namespace",
+        ),
+        ('#{"procs":1,"sandbox":""}\n', "-repeat=1 -procs=1 -threaded=false -sandbox=none"),
+    ],
+)
+def test_a_syz_program_runs_through_the_users_execprog(static_program, heading, options):
+    path, execprog = write("repro.syz", heading + SYZ), shutil.copy(static_program, "syz-execprog")
+    with pytest.raises(InputError, match="syz-executor beside it"):
+        refuse_unfit(path, Path(execprog))
+    shutil.copy(static_program, "syz-executor")
+    program = prepare_syz_program(Cache.open(), find_toolchain(load_arch("x86_64")), path, execprog)
+
+    assert options in " ".join(program.argv)
+    assert sorted(program.files) == ["/root/repro", "/root/syz-execprog", "/root/syz-executor"]
 
 
 def test_untidy_c_compiles_where_gcc_has_made_errors_of_warnings(shim, monkeypatch):

@@ -30,6 +30,7 @@ RESULTS = {
     "result-1-bisect.json": BisectResult,
     "result-1-repro-races.json": ReproResult,
     "result-1-bisect-races.json": BisectResult,
+    "result-1-bisect-fixed.json": BisectResult,
 }
 MODELS = RESULTS | {
     "series-1.toml": Manifest,
@@ -45,6 +46,7 @@ MODELS = RESULTS | {
     "bundle-1-exercises.json": Index,
     "bundle-1-shortcuts.json": Index,
     "bundle-1-races.json": Index,
+    "bundle-1-fixed.json": Index,
     "worktree-1.json": WorkTreeState,
     "cache-archive-1.json": ArchiveIndex,
 }
@@ -105,7 +107,8 @@ def test_a_result_of_format_1_loads_whole_and_validates(name):
 def test_a_result_of_format_1_is_reported(name):
     done = lab("report", FORMATS / name, "--format", "markdown")
     assert done.exit_code == 0, done.stderr
-    said = {ReproResult: "reproduced", BisectResult: "first bad commit found"}
+    first = "fixed" if "first_fixed" in stored_in(name) else "bad"
+    said = {ReproResult: "reproduced", BisectResult: f"first {first} commit found"}
     assert f"Verdict: {said.get(RESULTS[name], stored_in(name)['verdict'])}" in done.stdout
 
 

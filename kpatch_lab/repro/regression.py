@@ -1,0 +1,140 @@
+"""--new: the files of a series that proves a bug's fix, once it has one."""
+
+import email.policy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from email.message import EmailMessage
+from pathlib import Path
+from textwrap import fill
+
+from kpatch_lab.core.data import read_bytes
+from kpatch_lab.core.errors import InputError
+from kpatch_lab.core.escaping import one_line
+from kpatch_lab.crash.bug_report import BugReport, headers_of_report
+from kpatch_lab.prepare.plan import ReproPlan
+from kpatch_lab.race.written_check import race_check
+from kpatch_lab.repro.bug import Bug
+from kpatch_lab.repro.runner import ReproRunner
+from kpatch_lab.series.model import Series
+from kpatch_lab.series.userrepo import UserRepository
+from kpatch_lab.verdict.races import Race
+from kpatch_lab.verdict.trials import Tally
+
+StartSeries = Callable[[Path, Series, Mapping[str, bytes]], None]
+REPLY = "reply.txt"
+
+_CHECK = '''"""The reproducer of this bug must not make the kernel report, crash or hang."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from kpatch_lab import GuestTimeout
+
+HERE = Path(__file__).parent
+
+
+# {title}
+@pytest.mark.proves
+def test_bug(guest):
+    {setup}for _ in range({runs}):
+        process = guest.start({command})
+        with suppress(GuestTimeout):  # it may be one that never ends
+            process.wait(timeout={seconds})
+        process.kill()
+        process.wait()
+'''
+
+
+@dataclass(frozen=True)
+class CheckProgram:
+    """How a check runs a reproducer."""
+
+    files: dict[str, bytes]  # to put beside it
+    setup: list[str]  # statements
+    command: str  # an expression
+
+
+def check_program(bug: Bug, runner: ReproRunner) -> CheckProgram:
+    source, program = read_bytes(bug.reproducer), runner.reproducer
+    if (
+        bug.is_c
+        and not bug.is_32_bit_c([runner.kernel.built.host.arch.name])
+        and b'#include "' not in source
+    ):
+        workload = '[guest.workload("repro.c", ["-w", "-fpermissive"])]'
+        return CheckProgram({"repro.c": source}, [], workload)
+    files = {Path(path).name: content for path, content in program.files.items()}
+    setup = [f"guest.put(HERE / {Path(path).name!r}, {path!r}, 0o755)" for path in program.files]
+    return CheckProgram(
+        files | ({"repro.c": source} if bug.is_c else {}), setup, repr([*program.argv])
+    )
+
+
+def check_text(own: CheckProgram, title: str, race: Race | None, runs: int, seconds: float) -> str:
+    if race:
+        return race_check(race, own.setup, own.command, ends=False)
+    setup = "".join(f"{line}\n    " for line in own.setup)
+    return _CHECK.format(
+        title=one_line(title),
+        setup=setup,
+        runs=runs,
+        command=own.command,
+        seconds=round(seconds) or 1,
+    )
+
+
+def beneath_the_fix(buggy: Series, base: str) -> tuple[str, tuple[Series, ...]]:
+    """The new series' base and prerequisites."""
+    parts = [replace(part, requires=()) for part in buggy.stack if part.patches]
+    if len(parts) == 1 and not parts[0].directory and (tip := parts[0].patches[-1].commit):
+        return tip, ()
+    for part in parts:
+        if not (part.directory or all(Path(patch.origin).is_file() for patch in part.patches)):
+            raise InputError(
+                f"--new cannot refer to {part.title!r}, which is in no file. "
+                "Save it with `kpatch-lab new DIR --from`, and give that as --series."
+            )
+    return base, tuple(parts)
+
+
+def guilty_commit(plan: ReproPlan, repositories: list[Path]) -> tuple[str, str] | None:
+    """The id and subject for Fixes:."""
+    if not plan.fixes:
+        return plan.syzbot.cause if plan.syzbot else None
+    for repository in map(UserRepository, repositories):
+        if repository.ask("rev-parse", "--verify", "--end-of-options", f"{plan.fixes}^{{commit}}"):
+            commit = repository.commit(plan.fixes)
+            return commit, repository.text(
+                "log", "-1", "--no-show-signature", "--format=%s", commit
+            )
+    raise InputError(f"--fixes {plan.fixes} is unknown. Name a repository that has it with --tree.")
+
+
+def trailers(report: BugReport | None, guilty: tuple[str, str] | None) -> list[str]:
+    found = {
+        "Reported-by": report and report.reported_by,
+        "Closes": report and report.links.get("dashboard link"),
+        "Fixes": guilty and f'{guilty[0][:12]} ("{guilty[1]}")',
+    }
+    return [f"{name}: {one_line(value, 500)}" for name, value in found.items() if value]
+
+
+def reply(plan: ReproPlan, title: str, kernel: str, counts: Tally, tags: list[str]) -> bytes:
+    """A draft. It has no sender, so that nothing sends it by mistake."""
+    theirs = headers_of_report(plan.report) if plan.report else {}
+    mail = EmailMessage(email.policy.default.clone(max_line_length=998))
+    subject = one_line(theirs.get("subject") or title, 300)
+    mail["Subject"] = subject if subject.lower().startswith("re:") else f"Re: {subject}"
+    for ours, name in (("To", "from"), ("Cc", "to"), ("In-Reply-To", "message-id")):
+        if name in theirs:
+            mail[ours] = one_line(theirs[name], 900)
+    said = f"This reproduces on {kernel}, in {counts.reproduced} of {counts.runs} runs:"
+    parts = [fill(said, 72), f"  {one_line(title)}"]
+    if options := [line for line in plan.config if line.startswith("CONFIG_")]:
+        parts += ["On top of a generic config, I set:", "\n".join(f"  {line}" for line in options)]
+    if plan.syzbot and plan.syzbot.cause and not plan.fixes:
+        parts.append("The Fixes: tag is from syzbot's bisection, which I have not repeated.")
+    mail.set_content("\n\n".join(filter(None, [*parts, "\n".join(tags)])) + "\n", cte="8bit")
+    return mail.as_bytes()

@@ -1,0 +1,1 @@
+"""Makes a reproducer shorter and its config smaller, while the crash stays."""

@@ -1,0 +1,1 @@
+"""Fetches a bug from a syzbot dashboard."""
