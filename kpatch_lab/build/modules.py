@@ -13,6 +13,7 @@ from typing import BinaryIO
 from kpatch_lab.core import capacity
 from kpatch_lab.core.errors import InputError
 
+ELF_HEADER_SIZE = 64
 # Beyond this, modules weigh on the guest's memory.
 _MANY_BYTES = 8 << 20
 _DAMAGE = (struct.error, LookupError, ValueError, OverflowError, MemoryError)
@@ -162,13 +163,24 @@ def _write_lines(path: Path, lines: Iterable[str]) -> None:
     path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
 
 
+def section_table(header: bytes) -> tuple[int, int, int, struct.Struct]:
+    """Its offset, its length, the index of the names, and the format of an entry.
+
+    An entry has the name, flags, address, offset and size.
+    """
+    order = {1: "<", 2: ">"}[header[5]]
+    formats = {b"\x7fELF\1": ("32xI12xHH", "I4xIIII16x"), b"\x7fELF\2": ("40xQ12xHH", "I4xQQQQ24x")}
+    top, entry = formats[header[:5]]
+    start, count, names_index = struct.unpack_from(order + top, header)
+    return start, count, names_index, struct.Struct(order + entry)
+
+
 def _sections(file: BinaryIO) -> dict[bytes, tuple[int, int]]:
-    """Offset and size by name, in a 64-bit ELF file. pyelftools is too slow for thousands."""
-    header = file.read(64)
-    order = {b"\x7fELF\2\1": "<", b"\x7fELF\2\2": ">"}[header[:6]]
-    start, count, names_index = struct.unpack_from(f"{order}Q12xHH", header, 0x28)
+    """Offset and size by name. pyelftools is too slow for thousands."""
+    header = file.read(ELF_HEADER_SIZE)
+    start, count, names_index, entry = section_table(header)
     file.seek(start)
-    table = list(struct.iter_unpack(f"{order}I20xQQ24x", file.read(64 * count)))
-    file.seek(table[names_index][1])
-    names = file.read(table[names_index][2])
-    return {names[at : names.index(0, at)]: (offset, size) for at, offset, size in table}
+    table = list(entry.iter_unpack(file.read(entry.size * count)))
+    file.seek(table[names_index][3])
+    names = file.read(table[names_index][4])
+    return {names[at : names.index(0, at)]: (offset, size) for at, *_, offset, size in table}

@@ -33,6 +33,7 @@ class QemuTarget(Model):
     tick_rate_option: str = ""  # tells an emulated kernel how fast its cycle counter runs, in kHz
     failed_calibration: str = ""  # what a kernel prints when it gives up on its precise timer
     boot_race: tuple[str, ...] = ()  # of a crash by chance: its function, then some of its callers
+    can_be_saved: bool = True  # if not, each guest boots for itself
     loses_interrupts: bool = False  # a snapshot lacks those that were pending
     counting_cmdline: str = ""  # added while instructions are counted
     pci_hotplug: str = ""  # the kernel's option for it; without one, a guest has no PCI devices
@@ -74,12 +75,14 @@ class CpuFeatures(Model):
     """How to read a CPU's state. Registers go by their names in QEMU's `info registers`."""
 
     drgn_architecture: str
+    drgn_translates: bool = True  # virtual addresses; if not, QEMU does, as the first CPU would
     big_endian: bool = False
     word_size: int = 8
     pt_regs: tuple[str, ...]  # the first words of the kernel's struct; "-" for what QEMU lacks
     pc: str
     jump_to_self: str  # the instruction's bytes, in hexadecimal
     instruction_alignment: int
+    local_entry: int = 0  # the bytes of a function that a call from within vmlinux leaves out
     user_space: RegisterBits
     interrupts_off: RegisterBits
     halted: RegisterBits | None = None  # without it, an idle CPU looks like one that spins

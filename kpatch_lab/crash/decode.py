@@ -27,7 +27,8 @@ def with_true_callers(kernel: Kernel, report: KernelReport) -> KernelReport:
             name, size = before
             calls[at] = Call(symbol=name, offset=size, size=size, module=call.module)
             if at == blamed and function == call.function:
-                function = calls[at].function
+                own = culprit([later.function for later in calls[at:]]) or 0  # it may be panic()
+                function = calls[at + own].function
     return report.model_copy(update={"calls": tuple(calls), "function": function})
 
 

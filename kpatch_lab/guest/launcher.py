@@ -100,7 +100,7 @@ class Launcher:
     def _snapshot(self, kernel: Kernel, settings: GuestSettings, is_peer: bool) -> Snapshot:
         arguments, plan = self._plan(kernel, settings, is_peer)
         # A saved guest would have old copies of what it read from the user's files.
-        saves = not named_files(settings.qemu_args)
+        saves = self.qemu.arch.qemu.can_be_saved and not named_files(settings.qemu_args)
 
         def fill(into: Path) -> None:
             shares = saves and kernel.shared_image and plan.hardware.layout.can_be_saved

@@ -5,9 +5,9 @@ at each load, and the length of QEMU's log at that moment says which blocks came
 """
 
 import re
-import struct
 from pathlib import Path
 
+from kpatch_lab.build.modules import ELF_HEADER_SIZE, section_table
 from kpatch_lab.core.data import Model
 from kpatch_lab.guest.qemu.debugger import Debugger, StoppedCpu
 
@@ -42,9 +42,8 @@ def follow_loads(debugger: Debugger, loader: int, log: Path) -> None:
 
 def _read_load(cpu: StoppedCpu, position: int) -> ModuleLoad:
     image, table = cpu.arguments
-    order = "<" if cpu.byte_order == "little" else ">"
-    count, names_index = struct.unpack(f"{order}60xHH", cpu.read(image, 64))
-    headers = list(struct.iter_unpack(f"{order}I4xQQQQ24x", cpu.read(table, 64 * count)))
+    _, count, names_index, entry = section_table(cpu.read(image, ELF_HEADER_SIZE))
+    headers = list(entry.iter_unpack(cpu.read(table, entry.size * count)))
 
     def content(index: int) -> bytes:
         *_, offset, size = headers[index]

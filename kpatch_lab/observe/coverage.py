@@ -30,7 +30,6 @@ from kpatch_lab.verdict.lines import Coverage, Marks
 
 T = TypeVar("T")
 
-_UPPER_HALF, _END = 1 << 63, (1 << 64) - 1
 _ABOVE_STATIC_PROGRAMS = 1 << 32
 _MOST_WITH_CALLERS = 40
 
@@ -173,22 +172,23 @@ class CoverageTracer:
         return lines
 
     def _new_trace(self) -> Trace | None:
-        code_map, shift = self._map, self._shift
+        code_map, shift, cpu = self._map, self._shift, self._kernel.arch.cpu
         if not code_map.rows:
             return None
         ranges = [(start + shift, size) for start, size in code_map.ranges]
         loader = None
         if code_map.rows.keys() - {""}:
             first, last = (edge + shift for edge in code_map.text)
-            lowest = _UPPER_HALF if first >= _UPPER_HALF else _ABOVE_STATIC_PROGRAMS
-            around = [(lowest, first - lowest), (max(last, lowest), _END - max(last, lowest))]
+            half = 1 << 8 * cpu.word_size - 1
+            lowest, end = half if first >= half else _ABOVE_STATIC_PROGRAMS, 2 * half - 1
+            around = [(lowest, first - lowest), (max(last, lowest), end - max(last, lowest))]
             ranges += [(start, size) for start, size in around if size > 0]
-            loader = code_map.symbols[LOADER] + shift
+            loader = code_map.symbols[LOADER] + shift + cpu.local_entry
         return Trace(directory=self._directory, ranges=tuple(ranges), loader=loader)
 
     def _saw_landmark(self) -> bool:
         assert self.trace
-        address = self._map.symbols[LANDMARK] + self._shift
+        address = self._map.symbols[LANDMARK] + self._shift + self._kernel.arch.cpu.local_entry
         return any(address in block for block in self.trace.translated()[VMLINUX])
 
     def _running_address(self) -> int:

@@ -110,6 +110,8 @@ def _connected(guest: Guest) -> drgn.Program:
 
 
 def _new_program(guest: Guest) -> drgn.Program:
+    if not guest.kernel.arch.cpu.drgn_translates:
+        return program.early_program(guest.kernel, lambda at: guest.machine.read_page(at), 0)[0]
     # Over QMP drgn would list the memory itself, and so pin the devices; see `Machine.ram`.
     if guest.hotplug.has_devices:
         with suppress(OSError):  # the host may forbid it, as Yama can

@@ -28,7 +28,8 @@ _ROW = re.compile(
 # The compiler gives KASAN's constructors the last line of their file.
 _CONSTRUCTOR = re.compile(r"_sub_[ID]_|_GLOBAL__sub_|asan\.module_")
 _MOST_RANGES = 100
-_SECTION_SHIFT = 32
+# A symbol's format, where its value and its section are in that, and the bits of a section's room.
+_SYMBOL_TABLES = {64: ("6sHQQ", 2, 1, 32), 32: ("II6sH", 1, 3, 24)}
 
 
 class Row(NamedTuple):
@@ -67,19 +68,19 @@ def rows_in_module(module: Path, lines: LinesByFile) -> list[Row]:
             if section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR
         }
         table = next(section for section in sections if section["sh_type"] == "SHT_SYMTAB")
-        symbol = struct.Struct(f"{'<' if elf.little_endian else '>'}6sHQQ")
-        moved = b"".join(
-            symbol.pack(name, index, value + (index << _SECTION_SHIFT) * (index in code), size)
-            for name, index, value, size in symbol.iter_unpack(table.data())
-        )
+        fields, at_value, at_index, shift = _SYMBOL_TABLES[elf.elfclass]
+        symbol, moved = struct.Struct(("<" if elf.little_endian else ">") + fields), bytearray()
+        for values in map(list, symbol.iter_unpack(table.data())):
+            values[at_value] += values[at_index] << shift if values[at_index] in code else 0
+            moved += symbol.pack(*values)
         file.seek(table["sh_offset"])
         file.write(moved)
         file.flush()
         rows = _rows(Path(file.name), lines, functions_in(Path(file.name)))
     return [
-        row._replace(section=code[index], address=row.address - (index << _SECTION_SHIFT))
+        row._replace(section=code[index], address=row.address - (index << shift))
         for row in rows
-        if (index := row.address >> _SECTION_SHIFT) in code
+        if (index := row.address >> shift) in code
     ]
 
 

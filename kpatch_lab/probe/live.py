@@ -70,8 +70,8 @@ class _Attached:
                 raise error from None
 
     def _program(self, view: _View, kernel: Kernel) -> drgn.Program:
-        if self.memory is None:
-            raise LabError("QEMU's memory cannot be opened")
+        if self.memory is None or not kernel.arch.cpu.drgn_translates:
+            raise LabError("QEMU's memory cannot be read")
         prog = program.new_program(kernel)
         for part, start in view.ram:
             prog.add_memory_segment(part.start, len(part), partial(self._read, start), True)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cache, partial
+from functools import lru_cache, partial
 
 import drgn
 
@@ -63,13 +63,13 @@ def load_debug_info(prog: drgn.Program, kernel: Kernel) -> None:
 
 
 def early_program(
-    kernel: Kernel, read_page: Callable[[int], bytes]
+    kernel: Kernel, read_page: Callable[[int], bytes], pages: int | None = None
 ) -> tuple[drgn.Program, Callable[[], None]]:
-    """For a kernel that has no VMCOREINFO, as early in a boot. QEMU translates the addresses.
+    """QEMU translates its addresses, so it needs no VMCOREINFO and serves early in a boot too.
 
-    The program keeps what it read, so call the second result whenever the guest has run.
+    The program keeps so many `pages`, so call the second result whenever the guest has run.
     """
-    page_at = cache(read_page)
+    page_at = lru_cache(pages)(read_page)
 
     def read(address: int, count: int, _offset: int, _physical: bool) -> bytes:
         data = b""
@@ -84,6 +84,6 @@ def early_program(
     note = f"OSRELEASE={kernel.release}\nPAGESIZE={PAGE}\nKERNELOFFSET={shift:x}\n"
     # drgn insists on a page table that it will not use.
     prog.set_linux_kernel_custom(f"{note}SYMBOL(swapper_pg_dir)=1\n", True)
-    prog.add_memory_segment(0, (1 << 64) - 1, read)
+    prog.add_memory_segment(0, (1 << 8 * kernel.arch.cpu.word_size) - 1, read)
     load_debug_info(prog, kernel)
     return prog, page_at.cache_clear

@@ -5,6 +5,8 @@ import pytest
 from tests.support.lab import built_in, lab, run, write_patch
 
 MACHINES = {"x86_64": "x86_64", "arm64": "aarch64", "s390x": "s390x"}
+MACHINES |= {"riscv64": "riscv64", "ppc64le": "ppc64le", "i386": "i686"}
+WITHOUT_STACKS = ("riscv64", "i386")  # drgn cannot unwind there
 # The bases that the shipped series use, so that these tests need no base kernel of their own.
 BASES = {"s390x": "7.3"}
 
@@ -23,7 +25,8 @@ def test_exec(target):
 
 
 def test_inspect(target):
-    code = "t = find_task(1); print(t.comm, 'do_sys_poll' in str(prog.stack_trace(t)))"
+    polls = "'do_sys_poll' in str(prog.stack_trace(t))"
+    code = f"t = find_task(1); print(t.comm, {'t.pid == 1' if target[1] in WITHOUT_STACKS else polls})"
     done = lab("inspect", *target, "-e", f"import time; time.sleep(1); {code}")
 
     assert done.stdout == '(char [16])"init" True\n', done.stderr

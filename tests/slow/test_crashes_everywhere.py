@@ -98,7 +98,7 @@ def test_what_the_kernel_reports_on_the_other_architectures(tmp_path, arch):
 
     assert firsts(sides) == {bug: (title, line_of(bug)) for bug, title in titles.items()}
     assert [len(sides[bug]["crashes"]) for bug in ("null", "bug")] == [1, 1]
-    assert set(outcomes(result).values()) == {"regressed"}
+    assert list(outcomes(result).values()) == ["regressed"] * 4 + ["failing"]  # the module warns
 
 
 @pytest.mark.parametrize("arch", BASES)

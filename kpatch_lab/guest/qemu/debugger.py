@@ -19,7 +19,9 @@ class StoppedCpu:
         self._stub, self._thread, self._numbers = stub, stub.threads[number], arch.qemu.registers
         self.byte_order: Literal["little", "big"] = "big" if arch.cpu.big_endian else "little"
         self._size = arch.cpu.word_size
-        self._registers = [self._value(raw) for raw in stub.registers(self._thread, self._size)]
+        own = self._numbers
+        raw = stub.registers(self._thread, {own.pc, own.sp, *own.arguments, own.link or own.pc})
+        self._registers = {number: self._value(value) for number, value in raw.items()}
 
     @property
     def pc(self) -> int:

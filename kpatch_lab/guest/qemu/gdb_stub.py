@@ -3,6 +3,7 @@
 import re
 import select
 import socket
+from collections.abc import Iterable
 from functools import cached_property
 
 from kpatch_lab.core.errors import LabError
@@ -42,11 +43,10 @@ class GdbStub:
     def clear(self, address: int) -> None:
         self._ask(f"z1,{address:x},1")
 
-    def registers(self, thread: str, size: int) -> list[bytes]:
-        """The first ones, which have `size` bytes, in the guest's byte order."""
+    def registers(self, thread: str, numbers: Iterable[int]) -> dict[int, bytes]:
+        """In the guest's byte order."""
         self._ask(f"Hg{thread}")
-        data = bytes.fromhex(self._ask("g"))
-        return [data[start : start + size] for start in range(0, len(data), size)]
+        return {number: bytes.fromhex(self._ask(f"p{number:x}")) for number in numbers}
 
     def set_register(self, thread: str, number: int, value: bytes) -> None:
         self._ask(f"Hg{thread}")
