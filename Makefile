@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo setup setup-test setup-all lint test test-kernels test-slow test-faults bench validate docs
+.PHONY: demo setup setup-test setup-all lint test test-builds test-kernels test-slow test-faults bench validate docs
 
 # Two setups at once would fight over apt's lock and .venv.
 .NOTPARALLEL:
@@ -25,7 +25,10 @@ lint: setup
 	$(BIN)/lint-imports
 
 test: setup-test lint
-	$(BIN)/pytest tests/fast -n auto --maxprocesses 8 --dist loadfile -rfEs
+	$(BIN)/pytest tests/fast -m 'not builds' -n auto --maxprocesses 8 --dist loadfile -rfEs
+
+test-builds: setup-test
+	$(BIN)/pytest tests/kernels tests/fast -m 'builds or smoke' -n auto --maxprocesses 4 --dist loadfile -rfEs --durations=20
 
 test-kernels: setup-test
 	$(BIN)/pytest tests/kernels -n auto --maxprocesses 4 --dist loadfile --durations=5

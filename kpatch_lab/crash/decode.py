@@ -26,9 +26,9 @@ def with_true_callers(kernel: Kernel, report: KernelReport) -> KernelReport:
         if before := symbol_before(kernel, call.module, call.symbol):
             name, size = before
             calls[at] = Call(symbol=name, offset=size, size=size, module=call.module)
-            if at == blamed and function == call.function:
-                own = culprit([later.function for later in calls[at:]]) or 0  # it may be panic()
-                function = calls[at + own].function
+    if blamed is not None and function == report.calls[blamed].function != calls[blamed].function:
+        own = culprit([call.function for call in calls[blamed:]]) or 0  # it may be panic() itself
+        function = calls[blamed + own].function
     return report.model_copy(update={"calls": tuple(calls), "function": function})
 
 

@@ -41,6 +41,11 @@ FORMATS = (
     Format("BUG: unable to handle page fault", " for address"),
     Format("BUG: unable to handle kernel ", r"(?P<kind>[A-Za-z ]*?)(?: at\b|\s*$)"),
     Format("BUG: ", r"(?:\w+ )?stack guard page was hit", "BUG: stack guard page was hit"),
+    Format(
+        "Unable to handle kernel access to user memory without uaccess routines",
+        " at virtual address 0{13}",  # to riscv, the first page is user memory like any other
+        "Unable to handle kernel NULL pointer dereference",
+    ),
     Format("Unable to handle kernel ", r"(?P<kind>[a-zA-Z -]+?)(?: at | in virtual |\s*$)"),
     Format("Unhandled fault", r": .* at 0x"),
     Format("general protection fault", _TRAP),

@@ -163,6 +163,7 @@ def test_fixtures_and_markers(tmp_path, series):
     assert ["CONFIG_LAB_MODULE=m" in config for config in configs] == [False, True]
 
 
+@pytest.mark.smoke
 def test_faults_of_the_lab_never_make_a_fix(tmp_path, series):
     (series / "test_series.py").write_text(CHECKS.partition("@pytest.mark.proves")[0] + TROUBLE)
     status, result = run(tmp_path, series)
@@ -184,6 +185,7 @@ def test_faults_of_the_lab_never_make_a_fix(tmp_path, series):
     assert "sysrq triggered crash" in checks["test_panic_under_xfail"]["patched"]["message"]
 
 
+@pytest.mark.smoke
 def test_one_patch_and_one_check_file_need_no_manifest(tmp_path, series):
     checks = """
     @pytest.mark.proves

@@ -123,6 +123,7 @@ def pond(tmp_path):
     return write_patch(tmp_path / "s/1.patch", "pond", built_in(POND + NOBODY_CALLS)).parent
 
 
+@pytest.mark.smoke
 def test_functions_that_nothing_entered_are_named(tmp_path, pond):
     status, result = run(tmp_path, pond, "--base", "6.12", checks=WRITES)
 

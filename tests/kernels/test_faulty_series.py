@@ -34,6 +34,7 @@ def test_patch_that_does_not_apply(tmp_path):
     assert "hunk 1" in result["cause"]
 
 
+@pytest.mark.smoke
 def test_patch_that_does_not_compile(tmp_path):
     series = tmp_path / "series"
     write_patch(series / "1.patch", "harmless", appended("README", "\nMore.\n"))
@@ -48,6 +49,7 @@ def test_patch_that_does_not_compile(tmp_path):
     assert "no_such_name" in (tmp_path / "out/x86_64/patched/build.log").read_text()
 
 
+@pytest.mark.smoke
 def test_patch_that_panics_at_boot(tmp_path):
     code = """
     static int __init lab_init(void)
@@ -74,6 +76,7 @@ def test_patch_that_hangs_a_check(tmp_path):
     assert "timed out after 6 s waiting for `cat /sys/kernel/fscaps`" in result["cause"]
 
 
+@pytest.mark.smoke
 def test_patch_that_warns_while_its_checks_pass(tmp_path):
     patch = write_patch(tmp_path / "a.patch", "warn", on_reading_fscaps("WARN_ON_ONCE(1);"))
     checks = """
@@ -117,6 +120,7 @@ def test_patch_that_warns_at_boot(tmp_path):
         assert result["cause"].startswith("New at boot: WARNING in lab_init")
 
 
+@pytest.mark.smoke
 def test_patch_that_changes_nothing_under_proves(tmp_path):
     patch = write_patch(tmp_path / "a.patch", "nothing", built_in("/* Nothing. */\n"))
     status, result = run(tmp_path, patch, checks="@pytest.mark.proves" + READS_FSCAPS)
@@ -126,6 +130,7 @@ def test_patch_that_changes_nothing_under_proves(tmp_path):
     assert "marked `proves`" in result["cause"]
 
 
+@pytest.mark.smoke
 def test_change_that_is_not_compiled_is_no_pass(tmp_path):
     patch = write_patch(tmp_path / "a.patch", "net", appended("net/socket.c", "not even C\n"))
     status, result = run(tmp_path, patch, "--no-derive")

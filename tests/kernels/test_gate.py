@@ -1,6 +1,16 @@
 """Each fault that `gate` looks for, on a real kernel and charged to the right patch."""
 
-from tests.support.lab import HARMLESS, base_file, charges, gate, messages, outcomes, series_of_edits
+import pytest
+
+from tests.support.lab import (
+    HARMLESS,
+    base_file,
+    charges,
+    gate,
+    messages,
+    outcomes,
+    series_of_edits,
+)
 
 SYSFS = "kernel/ksysfs.c"
 FSCAPS = next(row for row in base_file(SYSFS).splitlines(True) if "file_caps_enabled" in row)
@@ -65,6 +75,7 @@ def test_a_regression_and_lines_that_never_ran(tmp_path):
     assert (executed["if (jiffies == 7)"], executed['pr_info("never\\n");']) == (True, False)
 
 
+@pytest.mark.smoke
 def test_a_makefile_cannot_write_outside_its_build_directory(tmp_path):
     outside = tmp_path / "written"
     rule = (
@@ -79,6 +90,7 @@ def test_a_makefile_cannot_write_outside_its_build_directory(tmp_path):
     assert "Read-only file system" in result["cause"]
 
 
+@pytest.mark.smoke
 def test_a_64_bit_division_does_not_link_on_32_bit_x86(tmp_path):
     name, old = "kernel/ksysfs.c", "file_caps_enabled);"
     division = "(int)(jiffies_64 / (buf[0] | 1) * !file_caps_enabled + file_caps_enabled));"

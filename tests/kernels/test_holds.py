@@ -1,5 +1,7 @@
 """The hold fixture, on planted races."""
 
+import pytest
+
 from tests.support import races
 from tests.support.lab import by_name, outcomes, run
 
@@ -41,6 +43,7 @@ def on_the_pond(directory, checks):
     return run(directory, *given, checks=checks)
 
 
+@pytest.mark.smoke
 def test_orders_prove_fixes_and_a_wrong_place_is_an_error(tmp_path):
     _, result = on_the_pond(tmp_path, races.ORDERS + LOOKING + CALLING + MISTAKES)
 

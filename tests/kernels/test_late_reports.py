@@ -171,6 +171,7 @@ def test_reports_that_come_after_a_check(tmp_path):
         assert title in by_name(result)[f"test_new[{name}]"]["patched"]["message"]
 
 
+@pytest.mark.smoke
 def test_panic_after_the_boot_of_a_series_without_checks(tmp_path):
     patch = write_patch(tmp_path / "a.patch", "late", built_in(AFTER_BOOT % 'panic("late")'))
     status, result = run(tmp_path, patch, "--base", "6.12")

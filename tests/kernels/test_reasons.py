@@ -80,6 +80,7 @@ def patch(tmp_path):
     return write_patch(tmp_path / "a.patch", "answer", built_in(ANSWER))
 
 
+@pytest.mark.smoke
 def test_only_the_kernel_makes_a_check_fail(tmp_path, patch):
     checks = "".join(
         f"def test_{name}(guest, request):\n    {body}\n" for name, (_, body) in CASES.items()

@@ -39,6 +39,7 @@ def repro(directory, *args):
     return run(directory, *args, "--base", "6.12", command="repro")
 
 
+@pytest.mark.smoke
 def test_it_is_reproduced_explained_and_replayed(tmp_path, series, script):
     bundle = tmp_path / "run.tar.gz"
     status, result = repro(tmp_path, script, "--series", series, "--repeat", 2, "--bundle", bundle)
@@ -124,6 +125,7 @@ def test_a_fix_that_only_keeps_the_reproducer_away(tmp_path, series, script):
     assert (status, result["coverage"]["accepted"][0]["name"]) == (0, "fscaps_show")
 
 
+@pytest.mark.smoke
 def test_a_fix_whose_lines_did_not_run(tmp_path, series, script):
     buggy, unused = base_file(SYSFS).replace(FSCAPS, OOPS + FSCAPS), "lab_unused(void)"
     write_patch(tmp_path / "fix/1.patch", "fix", make_diff(SYSFS, buggy, base_file(SYSFS)))

@@ -26,7 +26,9 @@ def test_exec(target):
 
 def test_inspect(target):
     polls = "'do_sys_poll' in str(prog.stack_trace(t))"
-    code = f"t = find_task(1); print(t.comm, {'t.pid == 1' if target[1] in WITHOUT_STACKS else polls})"
+    code = (
+        f"t = find_task(1); print(t.comm, {'t.pid == 1' if target[1] in WITHOUT_STACKS else polls})"
+    )
     done = lab("inspect", *target, "-e", f"import time; time.sleep(1); {code}")
 
     assert done.stdout == '(char [16])"init" True\n', done.stderr

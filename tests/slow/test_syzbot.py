@@ -137,3 +137,43 @@ def test_workers_try_several_commits_at_once(tmp_path, board, history):
 
     assert (status, result["first_bad"]["subject"]) == (0, pond.GUILTY)
     assert sum(own["stage"] == "remote" for own in result["timings"]) >= 2
+
+
+PANIC = (
+    "Kernel panic - not syncing: sysrq triggered crash\nCall Trace:\n sysrq_handle_crash+0x1/0x20\n"
+)
+
+
+def on_debians_kernel(*args):
+    return command(
+        "repro", *args, "--kernel", debians_kernel("linux-image-cloud-amd64"), "--repeat", 1
+    )
+
+
+def test_a_32_bit_reproducer(board):
+    source = """#include <stdlib.h>
+    int main(void) { return sizeof(long) == 4 && system("echo c >/proc/sysrq-trigger"); }
+    """
+    board.add_crash(board.commit, manager="ci-upstream-386", c=source, report=PANIC)
+
+    assert on_debians_kernel(board.link)[1]["outcome"] == "reproduced"
+
+
+def test_a_syz_program_is_shrunk_by_its_calls(tmp_path, board):
+    """A stand-in for syz-execprog, whose only call is pause()."""
+    source = r"""#include <stdlib.h>
+    int main(int argc, char **argv)
+    {
+        setenv("PROGRAM", argv[argc - 1], 1);
+        return system("test -x /root/syz-executor && grep -q ^pause $PROGRAM && "
+                      "echo c >/proc/sysrq-trigger");
+    }
+    """
+    for name in ("syz-execprog", "syz-executor"):
+        subprocess.run(
+            ["gcc", "-static", "-xc", "-", "-o", name], input=source.encode(), check=True
+        )
+    board.add_crash(board.commit, syz='#{"procs":1}\ngetpid()\npause()\nsync()\n', report=PANIC)
+    status, _ = on_debians_kernel(board.link, "--syz-execprog", "syz-execprog", "--shrink", "short")
+
+    assert (status, (tmp_path / "short").read_text()) == (0, '#{"procs":1}\npause()\n')

@@ -16,6 +16,8 @@ from kpatch_lab.series.survey import shipped_names
 from tests.support.inputs import write
 from tests.support.prototyping import edit, lab, patches_in, publish, series_of, tree_id, trees_of
 
+pytestmark = pytest.mark.builds
+
 SPOILING = """
 [format]
     subjectPrefix = WRONG

@@ -16,6 +16,8 @@ from kpatch_lab.source.worktree import WorkTree
 from tests.support.inputs import DIFF, FORMATS, write
 from tests.support.prototyping import contents, edit, lab, publish, series_of, tree_id, trees_of
 
+pytestmark = pytest.mark.builds
+
 
 @pytest.fixture
 def series(store, repo):

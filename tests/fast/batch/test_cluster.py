@@ -15,6 +15,8 @@ from tests.support.dask_cluster import running_cluster
 from tests.support.faults import Pause, wait_for
 from tests.support.inputs import write
 
+pytestmark = pytest.mark.builds
+
 
 @pytest.fixture
 def start(repo, toy_guest):

@@ -17,6 +17,8 @@ from tests.support.inputs import mail, write
 from tests.support.loopback import posted
 from tests.support.patchwork_fake import running_patchwork
 
+pytestmark = pytest.mark.builds
+
 
 def each(*args):
     done = lab("run", *map(str, args), "--json")

@@ -9,6 +9,8 @@ from kpatch_lab.core.limits import Limits
 from tests.support.faults import processes_with
 from tests.support.toy_builds import change_answer, kernels, says, with_script
 
+pytestmark = pytest.mark.builds
+
 ONCE = "[ ! -e ran ] || exit; touch ran; export MARK=$PWD\n"
 GREEDY = {
     "time": ("TIME", "3s", "setsid sleep 20 & sleep 20"),

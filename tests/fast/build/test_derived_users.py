@@ -6,6 +6,8 @@ from kpatch_lab.build.objects.compiled_lines import compiled_lines
 from tests.support.toy_builds import append, kernels
 from tests.support.toy_configs import EXTRA, derived
 
+pytestmark = pytest.mark.builds
+
 HEADER, MAIN = "include/answer.h", "kernel/answer.c"
 FAST = "IS_ENABLED(CONFIG_FAST)"
 INLINE = "static inline int twice(int n)\n{\n\treturn n + n;\n}\n"

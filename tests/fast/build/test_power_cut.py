@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.toy_builds import change_answer, kernels, says
 
+pytestmark = pytest.mark.builds
+
 
 def cut_the_power(damage):
     """Damages what the last minute wrote, as if the host had booted since."""

@@ -17,6 +17,8 @@ from kpatch_lab.prepare.kernels import Kernels
 from kpatch_lab.source.base import import_user_tree
 from tests.support.toy_builds import change_answer, compiled, kernels, says, with_script
 
+pytestmark = pytest.mark.builds
+
 # A newer object of other code, which make takes for current.
 POISON = "sed s/slow/poisoned/ ../kernel/speed.c | gcc -c -x c - -o kernel/speed.o\n"
 

@@ -20,6 +20,8 @@ from kpatch_lab.series.model import Series
 from tests.support.inputs import write
 from tests.support.toy_builds import ARCH, change_answer, compiled, kernels, says, with_script
 
+pytestmark = pytest.mark.builds
+
 LAB = (sys.executable, "-m", "kpatch_lab")
 
 

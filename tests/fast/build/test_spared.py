@@ -10,6 +10,8 @@ from kpatch_lab.prepare.kernels import Kernels
 from tests.support.objects import meaning_of
 from tests.support.toy_builds import compiled, kernels
 
+pytestmark = pytest.mark.builds
+
 OPTIONS = ("CONFIG_CC_IS_GCC=y", "CONFIG_DEBUG_INFO=y")
 ITEMS = [
     "struct pond { int depth; };",

@@ -17,6 +17,8 @@ from tests.support.command import lab
 from tests.support.inputs import TOY
 from tests.support.toy_builds import change_answer, kernels, says
 
+pytestmark = pytest.mark.builds
+
 EXPORT = ("cache", "--export", "base.zip", "--defconfig", "small", "--profile", "plain")
 
 

@@ -12,6 +12,8 @@ from tests.support.inputs import TOY
 from tests.support.loopback import Reply, serving
 from tests.support.signing import new_keys
 
+pytestmark = pytest.mark.builds
+
 RUN = (sys.executable, TOY.with_name("toy_run.py"))
 RIGHT = "42 slow\n43 slow\n"
 # For each stage: the program, and what it does before the real one runs.

@@ -16,6 +16,8 @@ from kpatch_lab.verdict.lines import Coverage, not_compiled_findings, not_execut
 from tests.support.toy_builds import append, kernels
 from tests.support.toy_configs import EXTRA, derived
 
+pytestmark = pytest.mark.builds
+
 
 @pytest.mark.parametrize("sandboxed", [False, True])
 def test_both_kernels_get_the_option_and_a_second_run_needs_no_make(repo, shim, sandboxed):

@@ -11,7 +11,7 @@ from tests.support.inputs import write
 from tests.support.toy_builds import append
 from tests.support.toy_configs import EXTRA
 
-pytestmark = pytest.mark.usefixtures("toy_guest")
+pytestmark = [pytest.mark.builds, pytest.mark.usefixtures("toy_guest")]
 
 
 def on(repo):

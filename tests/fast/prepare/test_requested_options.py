@@ -12,6 +12,8 @@ from kpatch_lab.prepare.config.in_tree_config import InTreeChoice, with_in_tree_
 from kpatch_lab.prepare.kernels import Kernels
 from tests.support.toy_builds import ARCH, append, kernels, toy_host
 
+pytestmark = pytest.mark.builds
+
 KCONFIG = """
 config DEEP
 	tristate "deep"

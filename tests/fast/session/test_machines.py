@@ -20,6 +20,8 @@ from kpatch_lab.series.model import Series
 from kpatch_lab.session.guest import running_guest
 from tests.support.inputs import write
 
+pytestmark = pytest.mark.builds
+
 # One boot serves most tests.
 MACHINE = {"disks": ["format=ext4,size=64M", "nvme,size=64M", "scsi,size=64M"], "numa": 2}
 

@@ -17,6 +17,8 @@ from kpatch_lab.series.model import Series
 from kpatch_lab.session.guest import running_guest
 from tests.support.inputs import mail, write
 
+pytestmark = pytest.mark.builds
+
 CHECKS = """
 import pytest
 

@@ -16,6 +16,8 @@ from kpatch_lab.verdict.result import Review
 from tests.support.results import check, result
 from tests.support.toy_builds import append, compiled, kernels, says, with_script
 
+pytestmark = pytest.mark.builds
+
 UNUSED = "\nstatic void {0}(void)\n{{\n\tint {1};\n}}\nvoid (*use_{0})(void) = {0};\n"
 
 
