@@ -36,7 +36,7 @@ FORMATS = (
     Format("Kernel panic - not syncing: ", r'(?P<kind>[^!:("]*)', "panic: "),
     # Faults. Any other is known by the line that die() prints.
     Format("BUG: kernel NULL pointer dereference", r",|\s*$"),
-    Format("BUG: Kernel NULL pointer dereference", " (?:on|at) "),
+    Format("BUG: Kernel", "(?P<kind> NULL pointer dereference) (?:on|at) "),
     Format("BUG: Unable to handle kernel ", "(?P<kind>data access|instruction fetch)"),
     Format("BUG: unable to handle page fault", " for address"),
     Format("BUG: unable to handle kernel ", r"(?P<kind>[A-Za-z ]*?)(?: at\b|\s*$)"),

@@ -25,7 +25,6 @@ REPLY = "reply.txt"
 
 _CHECK = '''"""The reproducer of this bug must not make the kernel report, crash or hang."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -40,10 +39,12 @@ HERE = Path(__file__).parent
 def test_bug(guest):
     {setup}for _ in range({runs}):
         process = guest.start({command})
-        with suppress(GuestTimeout):  # it may be one that never ends
+        try:
             process.wait(timeout={seconds})
-        process.kill()
-        process.wait()
+        except GuestTimeout:  # it may be one that never ends, but it has to die
+            process.kill()
+            process.wait()
+    guest.run("sleep 2")  # for the processes that it has left behind
 '''
 
 
