@@ -27,7 +27,7 @@ from kpatch_lab.prepare.pipeline import prepare_kernels
 from kpatch_lab.prepare.plan import BisectPlan, Plan
 from kpatch_lab.repro.bisect_journal import BisectJournal
 from kpatch_lab.repro.bisect_probes import ChecksProbe, ReproducerProbe
-from kpatch_lab.repro.bisect_steps import HistorySteps, PatchSteps, Step, Steps
+from kpatch_lab.repro.bisect_steps import Choose, HistorySteps, PatchSteps, Step, Steps
 from kpatch_lab.repro.bug import Bug
 from kpatch_lab.repro.experiments import Experimenter, More
 from kpatch_lab.repro.kernel_choice import KernelChoice
@@ -156,7 +156,7 @@ class _Search:
         def is_new(step: Step) -> bool | None:
             return None if (has_it := self._has_it(journal, step)) is None else has_it != fixed
 
-        self.suspects = steps.search(is_new, partial(self._choose, journal))
+        self.suspects = steps.search(is_new, self._chooser(journal, bad))
         journal.forget()
 
     @property
@@ -164,12 +164,20 @@ class _Search:
         assert self.wanted and self.needed
         return partial(more_to_be_gone, wanted=self.wanted, needed=self.needed)
 
-    def _choose(self, journal: BisectJournal, best: Step, untried: Sequence[Step]) -> Step:
-        events.note(f"{counted(len(untried), 'step')} left to choose from.")
-        if not (self.cluster and self.wanted and isinstance(journal.probe, ReproducerProbe)):
-            return best
-        experiment = partial(journal.probe.experiment, wanted=self.wanted, more=self._more)
-        return journal.try_on_workers(self.cluster, experiment, untried)
+    def _chooser(self, journal: BisectJournal, bad: Step) -> Choose:
+        on_workers = None
+        if self.cluster and self.wanted and isinstance(journal.probe, ReproducerProbe):
+            booted = journal.boot(bad.build(bad.side))
+            make = partial(
+                journal.probe.experiment, bad=booted, wanted=self.wanted, more=self._more
+            )
+            on_workers = partial(journal.try_on_workers, self.cluster, make)
+
+        def choose(best: Step, untried: Sequence[Step]) -> Step:
+            events.note(f"{counted(len(untried), 'step')} left to choose from.")
+            return on_workers(untried) if on_workers else best
+
+        return choose
 
     def _confirm_the_bad_end(self, journal: BisectJournal, good: Step, bad: Step) -> None:
         named, known = journal.probe.title, set[str]()

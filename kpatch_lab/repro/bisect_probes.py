@@ -65,9 +65,8 @@ class ReproducerProbe:
             runner.order = search.race.order if search.race else None
         return runner.trial
 
-    def experiment(self, step: Step, wanted: str, more: More) -> Experiment:
-        booted = next(iter(self._runners.values()))
-        like = replace(booted, wanted=wanted)
+    def experiment(self, step: Step, bad: BootedKernel, wanted: str, more: More) -> Experiment:
+        like = replace(self._runner(bad), wanted=wanted)
         return Experiment.like(like, self._plan, step.recipe(), step.side, more)
 
     def crashes(self, side: str) -> list[Crash]:

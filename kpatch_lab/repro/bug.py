@@ -77,15 +77,12 @@ class Bug:
         is_narrow = self.report and self.report.user_arch == "i386" and set(arches) <= {"x86_64"}
         return bool(is_narrow) and self.is_c
 
-    def moved_to(self, path: Path) -> "Bug":
+    def rewritten(self, text: str, directory: Path) -> "Bug":
+        path = directory / ("repro.syz" if is_syz(self.reproducer) else self.reproducer.name)
         includes = self.is_c and b'#include "' in read_bytes(self.reproducer)
         home = self.home or (self.reproducer.resolve().parent if includes else None)
+        path.write_text(text, encoding="utf-8")
         return replace(self, reproducer=path, home=home)
-
-    def rewritten(self, text: str, directory: Path) -> "Bug":
-        name = "repro.syz" if is_syz(self.reproducer) else self.reproducer.name
-        (directory / name).write_text(text, encoding="utf-8")
-        return self.moved_to(directory / name)
 
     @property
     def title(self) -> str | None:

@@ -1,14 +1,17 @@
 """What `repro` does with a crash that has come: --shrink, --shrink-config and --new."""
 
+import shlex
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kpatch_lab.build.config.request import SMALL, format_options
 from kpatch_lab.core import events
-from kpatch_lab.core.cache import Cache, write_atomically
+from kpatch_lab.core.cache import Cache, digest, write_atomically
 from kpatch_lab.core.data import read_bytes, read_text
-from kpatch_lab.core.errors import InputError, LabError, unwritable
+from kpatch_lab.core.errors import InputError, KpatchLabError, LabError, unwritable
 from kpatch_lab.core.escaping import one_line
 from kpatch_lab.core.text import counted
 from kpatch_lab.observe.output import OutputDirectory
@@ -23,6 +26,7 @@ from kpatch_lab.repro.experiments import Experimenter
 from kpatch_lab.repro.runner import ReproRunner
 from kpatch_lab.repro.sampling import sample
 from kpatch_lab.repro.shrink.config import ConfigShrinker
+from kpatch_lab.repro.shrink.reducing import Answers
 from kpatch_lab.repro.shrink.reproducer import shrink_reproducer
 from kpatch_lab.series.model import Series
 from kpatch_lab.source.fetched import clone_with
@@ -42,7 +46,7 @@ def refuse_unfit_follow_up(plan: ReproPlan, bug: Bug) -> None:
             raise InputError(f"{option} does not go with --fix.")
         if option != "--shrink" and (plan.kernel or plan.module):
             raise InputError(f"{option} goes with neither --kernel nor --module.")
-        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        if path.exists() and (option != "--new" or not path.is_dir() or any(path.iterdir())):
             raise InputError(f"{path} exists, and nothing is overwritten. Choose another name.")
         try:
             tempfile.TemporaryFile(dir=path.parent).close()
@@ -72,32 +76,46 @@ class FollowUp:
 
     def run(self, hosts: Experimenter, start_series: regression.StartSeries | None) -> None:
         self.runner = replace(self.runner, failure_policy=FailurePolicy())
-        if self.plan.shrink:
-            self._shrink(self.plan.shrink)
-        if self.plan.shrink_config:
-            self._shrink_config(self.plan.shrink_config, hosts)
+        with self._shrunk(self.plan.shrink) if self.plan.shrink else nullcontext():
+            if self.plan.shrink_config:
+                self._shrink_config(self.plan.shrink_config, hosts)
         if self.plan.new and start_series:
             self._start_series(self.plan.new, start_series)
 
     def _tries(self, risk: float = _RISK_OF_A_MISS) -> int:
         return runs_to_show(self.counts.reproduced, self.counts.runs, risk)
 
-    def _shrink(self, path: Path) -> None:
+    @contextmanager
+    def _shrunk(self, path: Path) -> Iterator[None]:
+        """The file is written after the block, so that an interrupted command can be repeated."""
         before, built = read_text(self.bug.reproducer), self.runner.kernel.built
-        text = shrink_reproducer(self.bug, self.runner, self._tries())
-        write_atomically(path, text)
-        self.bug = self.bug.moved_to(path)
+        answers = Answers(digest("shrink", built.kernel.key, before, self.runner.wanted or ""))
+        text = shrink_reproducer(self.bug, self.runner, self._tries(), answers)
+        self.bug = self.bug.rewritten(text, self.out.for_side(built.host.arch.name, "shrunk"))
         self.runner = replace(self.runner, reproducer=self.bug.program(built))
         trials, runs = list[Trial](), max(self.plan.repeat, self._tries(RISK))
         title, at_once = "run the shorter reproducer", built.host.guests_at_once
         sample(self.runner.trial, trials, lambda own: max(0, runs - len(own)), at_once, title)
         self.counts = counts = tally(trials, self.runner.wanted)
         if not counts.reproduced:
-            raise LabError(f"{path} has brought the crash, but not again in {counts.runs} runs.")
-        events.note(
-            f"{path} has {counted(len(text.splitlines()), 'line')} of {len(before.splitlines())}, "
-            f"and brings the crash in {counts.reproduced} of {counts.runs} runs."
-        )
+            answers.forget()
+            raise LabError(
+                f"{self.bug.reproducer} crashed once, but not in {counts.runs} more runs."
+            )
+
+        def write() -> None:
+            write_atomically(path, text)
+            answers.forget()
+            lines = f"{counted(len(text.splitlines()), 'line')} of {len(before.splitlines())}"
+            rate = f"{counts.reproduced} of {counts.runs} runs"
+            events.note(f"{path} has {lines}, and brings the crash in {rate}.")
+
+        try:
+            yield
+        except KpatchLabError:
+            write()
+            raise
+        write()
 
     def _shrink_config(self, path: Path, hosts: Experimenter) -> None:
         plan = replace(self.plan, defconfig=SMALL, base_config=None, config=(), no_derive=True)
@@ -146,9 +164,13 @@ class FollowUp:
             guest=plan.guest,
         )
         start(directory, series, files)
+        tree = plan.tree or self.series.tree
+        edit = shlex.join(
+            ["kpatch-lab", "edit", str(directory), *["--tree", str(tree)] * bool(tree)]
+        )
         events.note(
             f"{directory} has the reproducer as a check, and a draft in {regression.REPLY}. "
-            f"`kpatch-lab edit {directory}` makes a work tree for the fix."
+            f"`{edit}` makes a work tree for the fix."
         )
 
 

@@ -88,7 +88,9 @@ def with_its_machine(plan: P) -> P:
     arches = plan.arch or tuple(architectures_of_config(read_config(plan.syzbot.config))[:1])
     if not arches:
         raise InputError(f"The config of {plan.syzbot.link} is for no architecture of the lab's.")
-    guest = GuestSettings(memory=_MEMORY).overridden_by(plan.guest)
+    guest = GuestSettings.model_validate(
+        {"memory": _MEMORY} | plan.guest.model_dump(exclude_unset=True)
+    )
     return replace(plan, arch=arches, guest=guest)
 
 

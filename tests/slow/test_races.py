@@ -184,12 +184,13 @@ def test_bisect_keeps_to_the_order(tmp_path):
     assert (status, result["first_bad"]["number"]) == (0, 2)
 
 
-def test_run_searches_with_an_exercise(tmp_path, monkeypatch):
+@pytest.mark.parametrize("command", ["run", "gate"])
+def test_a_verdict_searches_with_an_exercise(tmp_path, monkeypatch, command):
     (own := tmp_path / "own").mkdir()
     (own / "sit.toml").write_text(f'command = "{races.PROGRAMS["unlocked"]}"\n')
     monkeypatch.setenv("KPATCH_LAB_EXERCISES", str(own))
     given = racy_second_patch(tmp_path), *BASE, "--defconfig", "small", "--exercise", "sit"
-    status, result = run(tmp_path, *given, "--races", "--budget", 300)
+    status, result = run(tmp_path, *given, "--races", "--budget", 300, command=command)
 
     assert status == 1
     assert "WARNING in pond_sit" in result["cause"]

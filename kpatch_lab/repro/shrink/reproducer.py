@@ -23,15 +23,13 @@ from kpatch_lab.repro.shrink.reducing import Answers, reduced
 _LEAST_SECONDS, _MARGIN = 2, 3
 
 
-def shrink_reproducer(bug: Bug, runner: ReproRunner, tries: int) -> str:
+def shrink_reproducer(bug: Bug, runner: ReproRunner, tries: int, answers: Answers) -> str:
     """A candidate is kept if it brings the crash that `runner` wants within `tries` runs."""
-    text, built = read_text(bug.reproducer), runner.kernel.built
-    answers = Answers(digest("shrink", built.kernel.key, text, runner.wanted or ""))
+    text = read_text(bug.reproducer)
     with events.stage("check", "shrink the reproducer") as stage, scratch_directory() as scratch:
         shrinker = _Shrinker(bug, _hurrying(runner, tries), tries, answers, scratch, stage)
         shorter = "".join(shrinker.shortest(text.splitlines(keepends=True)))
         stage.outcome = counted(len(answers.known), "try", "tries")
-    answers.forget()
     return shorter
 
 

@@ -119,6 +119,7 @@ def test_a_search_reports_only_what_repeats():
     by_chance = iter([True])
     search = searched(lambda order: next(by_chance, False))
     assert (search.race, "no fixed order" in search.doubt) == (None, True)
+    assert (search.is_unfinished, searched(lambda order: False).is_unfinished) == (True, False)
 
 
 def test_a_search_that_runs_out_of_time_says_so(monkeypatch):
