@@ -130,7 +130,7 @@ def write_bundle(path: Path, finished: FinishedRun) -> None:
         }
     )
     write_archive(path, index, packer.files)
-    events.note(f"{path} holds this run, in {len(packer.files)} files. `tar -tf` lists them.")
+    events.note(f"{path} holds this run. `tar -tf` lists its files.")
 
 
 class _Packer:

@@ -1,6 +1,7 @@
 """kpatch-lab repro, bisect and replay"""
 
 import os
+import re
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,8 +34,11 @@ class _FileOrBug(click.Path):
 
         if not os.path.lexists(value) and (address := bug_address(value)):
             return address
-        if "://" in value:
-            self.fail("a link must be that of a syzbot bug, which ends in /bug?extid=...")
+        if not os.path.lexists(value) and re.search(r"://|bug\?|^[0-9a-fA-F]{12,}$", value):
+            self.fail(
+                "it is no file. A syzbot bug is https://HOST/bug?extid=... or ?id=..., or an id of "
+                "20 or 40 digits"
+            )
         return INPUT_FILE.convert(value, param, ctx)
 
 

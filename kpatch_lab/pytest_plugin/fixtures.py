@@ -5,9 +5,10 @@ import importlib.util
 import signal
 import sys
 import time
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -147,6 +148,13 @@ class CheckSession:
         holds = Holds(guest, KernelSources(target.launcher.cache, target.kernel, target.source))
         request.node.stash[ATTEMPT].after_body.append(holds.finish)
         return holds
+
+    @pytest.fixture
+    def reproduce(self, guest: Guest) -> Callable[..., None]:
+        """Runs a bug's reproducer several times, each on a fresh guest."""
+        from kpatch_lab.repro.in_a_check import reproduce_in
+
+        return partial(reproduce_in, guest)
 
     @pytest.fixture
     def measure(self, request: pytest.FixtureRequest, guest: Guest) -> Measure:

@@ -84,7 +84,8 @@ class HistorySteps:
             head.split()[1]: Suspect(number=number, subject=subject[:-1], commit=head.split()[1])
             for number, (head, subject) in enumerate(pairs, 1)
         }
-        self._suspects[base] = PatchSteps(kernels).first.suspect
+        subject = repository.text("rev-list", "-1", "--format=%s", base, "--").partition("\n")[2]
+        self._suspects[base] = Suspect(number=0, subject=subject, commit=base)
         self.first, self.last = self._step(base), self._step(tip)
 
     def search(self, is_new: IsNew, choose: Choose) -> list[Suspect]:

@@ -29,9 +29,9 @@ from kpatch_lab.repro.shrink.config import ConfigShrinker
 from kpatch_lab.repro.shrink.reducing import Answers
 from kpatch_lab.repro.shrink.reproducer import shrink_reproducer
 from kpatch_lab.series.model import Series
-from kpatch_lab.source.fetched import clone_with
+from kpatch_lab.source.fetched import own_clone
 from kpatch_lab.verdict.races import Race
-from kpatch_lab.verdict.rates import RISK, runs_to_show
+from kpatch_lab.verdict.rates import RISK, clean_runs_needed, runs_to_show
 from kpatch_lab.verdict.trials import Tally, Trial, tally
 
 _RISK_OF_A_MISS = 0.05  # it only leaves a line or an option in
@@ -139,8 +139,8 @@ class FollowUp:
         base, requires = regression.beneath_the_fix(self.series, commit)
         plan = replace(plan, config=config_lines(plan.config))
         program = regression.check_program(self.bug, runner)
-        seconds = runner.seconds / runner.kernel.snapshot.plan.timeout_scale
-        check = regression.check_text(program, title, self.race, self._tries(RISK), seconds)
+        needed = clean_runs_needed(self.counts.reproduced, self.counts.runs) or self._tries(RISK)
+        check = regression.check_text(program, runner, self.race, max(needed, plan.repeat))
         tags = regression.trailers(report, regression.guilty_commit(plan, _repositories(plan)))
         kernel = f"Linux {found.version}" + (f" ({base[:12]})" if found.user_commit else "")
         kernel += "".join(f" with {one_line(part.title)}" for part in requires)
@@ -175,4 +175,4 @@ class FollowUp:
 
 
 def _repositories(plan: ReproPlan) -> list[Path]:
-    return list(filter(None, [plan.tree, clone_with(Cache.open(), plan.fixes or "")]))
+    return list(filter(None, [plan.tree, own_clone(Cache.open())]))

@@ -35,6 +35,10 @@ def refuse_unfit(path: Path, execprog: Path | None = None) -> None:
     head = read_bytes(path)[:_HEAD]
     if not head.strip():
         raise InputError(f"{path} is empty.")
+    if head.startswith(b"\x1f\x8b"):
+        raise InputError(f"{path} is compressed. Unpack it with gunzip.")
+    if not head.startswith(b"\x7fELF"):
+        read_text(path)
     if is_syz(path):
         _syzkallers_programs(path, execprog)
     if head.lstrip().lower().startswith((b"<!doctype", b"<html")):

@@ -29,22 +29,13 @@ from pathlib import Path
 
 import pytest
 
-from kpatch_lab import GuestTimeout
-
 HERE = Path(__file__).parent
 
 
 # {title}
 @pytest.mark.proves
-def test_bug(guest):
-    {setup}for _ in range({runs}):
-        process = guest.start({command})
-        try:
-            process.wait(timeout={seconds})
-        except GuestTimeout:  # it may be one that never ends, but it has to die
-            process.kill()
-            process.wait()
-    guest.run("sleep 2")  # for the processes that it has left behind
+def test_bug(guest, reproduce):
+    {setup}reproduce({command}, runs={runs}, timeout={seconds})
 '''
 
 
@@ -67,22 +58,21 @@ def check_program(bug: Bug, runner: ReproRunner) -> CheckProgram:
         workload = '[guest.workload("repro.c", ["-w", "-fpermissive"])]'
         return CheckProgram({"repro.c": source}, [], workload)
     files = {Path(path).name: content for path, content in program.files.items()}
-    setup = [f"guest.put(HERE / {Path(path).name!r}, {path!r}, 0o755)" for path in program.files]
+    setup = [f"guest.install(HERE / {Path(path).name!r}, {path!r})" for path in program.files]
     return CheckProgram(
         files | ({"repro.c": source} if bug.is_c else {}), setup, repr([*program.argv])
     )
 
 
-def check_text(own: CheckProgram, title: str, race: Race | None, runs: int, seconds: float) -> str:
+def check_text(own: CheckProgram, runner: ReproRunner, race: Race | None, runs: int) -> str:
     if race:
-        return race_check(race, own.setup, own.command, ends=False)
-    setup = "".join(f"{line}\n    " for line in own.setup)
+        return race_check(race, own.setup, own.command, ends=not runner.never_ends)
     return _CHECK.format(
-        title=one_line(title),
-        setup=setup,
-        runs=runs,
+        title=one_line(runner.wanted or ""),
+        setup="".join(f"{line}\n    " for line in own.setup),
         command=own.command,
-        seconds=round(seconds) or 1,
+        runs=runs,
+        seconds=f"{runner.seconds / runner.kernel.snapshot.plan.timeout_scale:g}",
     )
 
 
@@ -107,10 +97,21 @@ def guilty_commit(plan: ReproPlan, repositories: list[Path]) -> tuple[str, str] 
     for repository in map(UserRepository, repositories):
         if repository.ask("rev-parse", "--verify", "--end-of-options", f"{plan.fixes}^{{commit}}"):
             commit = repository.commit(plan.fixes)
+            _require_ancestor(repository, commit, plan)
             return commit, repository.text(
                 "log", "-1", "--no-show-signature", "--format=%s", commit
             )
     raise InputError(f"--fixes {plan.fixes} is unknown. Name a repository that has it with --tree.")
+
+
+def _require_ancestor(repository: UserRepository, commit: str, plan: ReproPlan) -> None:
+    """Where the repository can tell."""
+    buggy = plan.base or (plan.syzbot.commit if plan.syzbot else None)
+    if plan.names or not buggy or repository.text("rev-parse", "--is-shallow-repository") == "true":
+        return
+    fork = repository.ask("merge-base", "--end-of-options", commit, buggy)
+    if fork not in (None, commit):
+        raise InputError(f"--fixes {plan.fixes} is not in the history of {buggy[:12]}, the base.")
 
 
 def trailers(report: BugReport | None, guilty: tuple[str, str] | None) -> list[str]:
@@ -125,6 +126,8 @@ def trailers(report: BugReport | None, guilty: tuple[str, str] | None) -> list[s
 def reply(plan: ReproPlan, title: str, kernel: str, counts: Tally, tags: list[str]) -> bytes:
     """A draft. It has no sender, so that nothing sends it by mistake."""
     theirs = headers_of_report(plan.report) if plan.report else {}
+    if not theirs and tags and tags[0].startswith("Reported-by: "):
+        theirs = {"from": tags[0].partition(" ")[2]}
     mail = EmailMessage(email.policy.default.clone(max_line_length=998))
     subject = one_line(theirs.get("subject") or title, 300)
     mail["Subject"] = subject if subject.lower().startswith("re:") else f"Re: {subject}"
@@ -134,7 +137,8 @@ def reply(plan: ReproPlan, title: str, kernel: str, counts: Tally, tags: list[st
     said = f"This reproduces on {kernel}, in {counts.reproduced} of {counts.runs} runs:"
     parts = [fill(said, 72), f"  {one_line(title)}"]
     if options := [line for line in plan.config if line.startswith("CONFIG_")]:
-        parts += ["On top of a generic config, I set:", "\n".join(f"  {line}" for line in options)]
+        start = "the report's" if plan.base_config else f"kpatch_lab's {plan.defconfig or 'small'}"
+        parts += [f"On top of {start} config, I set:", "\n".join(f"  {line}" for line in options)]
     if plan.syzbot and plan.syzbot.cause and not plan.fixes:
         parts.append("The Fixes: tag is from syzbot's bisection, which I have not repeated.")
     mail.set_content("\n\n".join(filter(None, [*parts, "\n".join(tags)])) + "\n", cte="8bit")

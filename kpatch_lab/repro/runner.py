@@ -35,7 +35,7 @@ from kpatch_lab.verdict.trials import Trial
 
 _PATIENCE = 30  # for the lab's own requests to the guest
 _GLANCE = 0.5
-_AFTERMATH = 2  # seconds for the processes that a reproducer has left behind
+AFTERMATH = 2  # seconds for the processes that a reproducer has left behind
 _TO_LIST_WAITS = 5
 _KEPT_OUTPUT = 2000
 _CANNOT_START = (126, 127, -signal.SIGILL, 128 + signal.SIGILL)
@@ -156,7 +156,7 @@ class ReproRunner:
                 if is_needless and _dies(process):
                     run.stopped = True  # the search for a hang would take most of each try
                     break
-                run.waits = _waits_in(guest) if self.notes_waits else ()
+                run.waits = waits_in(guest) if self.notes_waits else ()
                 run.failure = GuestTimeout("its time is up", guest.machine.watch.tail)
                 found = self._examine(run, decode=True)
                 if any(crash.is_a_hang for crash in found):
@@ -175,7 +175,7 @@ class ReproRunner:
                 process.wait(_GLANCE)
         has_shown = partial(self._has_shown, guest)
         # One run waits whatever is pending, since the kernel's routine work may bring the crash.
-        aftermath = _GLANCE if is_brief else _AFTERMATH
+        aftermath = _GLANCE if is_brief else AFTERMATH
         let_run(guest, WINDOW if run.is_first else aftermath, has_shown)
         run.health = self.kernel.late.finish(guest, has_shown)
         run.pending = () if has_shown() else self.kernel.late.left_for_later(guest)
@@ -269,7 +269,7 @@ def _dies(process: GuestProcess) -> bool:
     return False
 
 
-def _waits_in(guest: Guest) -> tuple[str, ...] | None:
+def waits_in(guest: Guest) -> tuple[str, ...] | None:
     names = (guest.try_script(_WAIT_CHANNELS, _TO_LIST_WAITS * guest.timeout_scale) or "").split()
     if not names:  # a listing that worked has at least its own shell
         return None

@@ -20,8 +20,12 @@ _FETCH = ("fetch", "--progress", "--no-tags", "--no-auto-gc", "--no-recurse-subm
 _ENV = {"GIT_ALLOW_PROTOCOL": "https:http:git", "GIT_TERMINAL_PROMPT": "0"}
 
 
+def own_clone(cache: Cache) -> Path | None:
+    return cache.find(*_ENTRY)
+
+
 def clone_with(cache: Cache, commit: str) -> Path | None:
-    clone = cache.find(*_ENTRY) if _COMMIT.fullmatch(commit) else None
+    clone = own_clone(cache) if _COMMIT.fullmatch(commit) else None
     return clone if clone and _has(clone, commit) else None
 
 

@@ -62,7 +62,7 @@ def judge_fix(
             f"With the fix the reproducer had to be stopped in {after.stopped} of {after.runs} "
             "runs, and on the base in none. The fix may block it; if not, raise --timeout."
         )
-    if not before.stopped and (state := _sign_of_blocking(patched)):
+    if not before.stopped and (state := sign_of_blocking(patched)):
         return ReproOutcome.INCONCLUSIVE, (
             f"With the fix the reproducer had to be stopped in {after.stopped} of {after.runs} "
             f"runs, {state}. The fix may block it. If it is meant to wait, have it end by itself."
@@ -87,7 +87,7 @@ def related_titles(
     return sorted(titles_of(patched) - titles_of([run for run in base if wanted not in run.titles]))
 
 
-def _sign_of_blocking(trials: Sequence[Trial]) -> str | None:
+def sign_of_blocking(trials: Sequence[Trial]) -> str | None:
     """A reproducer that loops is caught now here and now there, a blocked one mostly in one place.
 
     On a busy host a run may be stopped before it gets there, or the guest may not say in time.

@@ -192,3 +192,24 @@ def test_bisect_steps_over_a_patch_that_does_not_build(tmp_path, series, script)
     )
     states = {step["number"]: step["state"] for step in result["steps"]}
     assert (states[0], states[2], states[3], states[4]) == ("good", "skipped", "good", "bad")
+
+
+def test_the_check_of_a_new_series_starts_each_run_afresh_and_notices_a_block(tmp_path, series):
+    """Only the first run on a guest gets to the bug."""
+    (script := tmp_path / "once").write_text("mkdir /once && cat /sys/kernel/fscaps\n")
+    given = "--series", series, "--repeat", 4, "--timeout", 4, "--new", tmp_path / "fix"
+    assert repro(tmp_path, script, *given)[0] == 0
+    buggy = base_file(SYSFS).replace(FSCAPS, OOPS + FSCAPS)
+
+    def judged(statement):
+        fix = make_diff(SYSFS, buggy, buggy.replace(OOPS, f"\t{statement}\n"))
+        write_patch(tmp_path / "fix/0001-fix.patch", "fix", fix)
+        status, result = run(tmp_path, tmp_path / "fix")
+        return status, result["checks"][0]["patched"]
+
+    status, patched = judged('pr_info("the fix ran\\n");')
+    (console,) = (tmp_path / "out/x86_64/patched").glob("*test_bug*console.log")
+    assert (status, console.read_text().count("the fix ran") >= 4) == (0, True)
+
+    status, patched = judged("schedule_timeout_interruptible(MAX_SCHEDULE_TIMEOUT);")
+    assert (status, "asleep in fscaps_show" in patched["message"]) == (1, True)

@@ -1,5 +1,8 @@
 """Fetching a bug, from a dashboard on loopback."""
 
+import gzip
+from dataclasses import replace
+
 import pytest
 
 from kpatch_lab.core.cache import Cache
@@ -7,7 +10,7 @@ from kpatch_lab.core.errors import InputError, LabError
 from kpatch_lab.crash.bug_report import read_bug_report
 from kpatch_lab.prepare.plan import Plan, ReproPlan
 from kpatch_lab.prepare.trees import prepare_trees
-from kpatch_lab.repro.regression import reply, trailers
+from kpatch_lab.repro.regression import guilty_commit, reply, trailers
 from kpatch_lab.repro.syzbot import bug_files, reported_commit, reported_history, with_its_machine
 from kpatch_lab.series.model import Series
 from kpatch_lab.series.remote.syzbot import fetching
@@ -160,6 +163,25 @@ def test_the_commit_is_fetched_alone_and_its_history_when_needed(board, repo):
     clone, commits = reported_history(bug, None, "6.12")
     assert UserRepository(clone).text("log", "--format=%s", commits) == "step 1\nstep 0"
     assert UserRepository(clone).text("tag") == ""
+
+
+def test_the_guilty_commit_must_lead_to_the_base(repo):
+    for subject in ("bug", "fix"):
+        repo.commit(subject, {"step": subject})
+    plan = ReproPlan(base="HEAD^", fixes="HEAD^")
+
+    assert guilty_commit(plan, [repo.path]) == (repo.git("rev-parse", "HEAD^"), "bug")
+    with pytest.raises(InputError, match="not in the history"):
+        guilty_commit(replace(plan, fixes="HEAD"), [repo.path])
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"), [(gzip.compress(b"From x"), "gunzip"), ("From x".encode("utf-16"), "UTF-8")]
+)
+def test_a_mail_that_is_no_text_is_refused_at_once(tmp_path, saved, cause):
+    (tmp_path / "mail").write_bytes(saved)
+
+    assert cause in lab("repro", "mail").stderr
 
 
 def test_only_the_network_is_fetched_from(board, repo):

@@ -11,7 +11,7 @@ VARIABLE = "KPATCH_LAB_SYZBOT"
 _DEFAULT_DASHBOARD = "https://syzkaller.appspot.com"
 _ASSET_STORE = "https://storage.googleapis.com/syzbot-assets/"
 _LINK = re.compile(r"(https?://[^/?#\s]+)/bug/?\?(?:\S*&)?(extid|id)=([0-9a-f]+)(?:[&#]\S*)?", re.I)
-_ID = re.compile(r"(?:syzbot\+)?([0-9a-f]{20}|[0-9a-f]{40})(?:@syzkaller\S+)?", re.I)
+_ID = re.compile(r"(?:syzbot\+)?([0-9a-f]{20}|[0-9a-f]{40})(?:@\S+)?", re.I)
 _LENGTH_OF_AN_EXTID = 20
 
 
