@@ -93,9 +93,10 @@ def test_a_sanitized_kernel_gets_room_but_a_typed_timeout_stays():
         (b"<html>\n", "line 1: expected CONFIG_NAME=value"),
         (gzip.compress(b"CONFIG_A=y\n" * 99)[:20], "does not unpack"),
         (b"CONFIG_ARM64=y\n", "is for arm64, not x86_64. Add --arch arm64"),
-        (b"CONFIG_X86_32=y\nCONFIG_HAVE_PCI=y\n", "lacks CONFIG_X86_64=y"),
+        (b"CONFIG_X86_32=y\nCONFIG_HAVE_PCI=y\n", "is for i386, not x86_64"),
+        (b"CONFIG_MIPS=y\nCONFIG_HAVE_PCI=y\n", "lacks CONFIG_X86_64=y"),
     ],
-    ids=["empty", "page", "cut", "arm64", "i386"],
+    ids=["empty", "page", "cut", "arm64", "i386", "mips"],
 )
 def test_refused(content, said):
     with pytest.raises(InputError, match=said):
