@@ -175,7 +175,9 @@ class Bench:
         policy.write_text("[policy]\n" + "".join(f'{kind} = "off"\n' for kind in ONLY_BUILDS))
 
         def gate() -> None:
-            result = self.verdict("gate", series, *SAME_CONFIG, "--policy", policy, "--budget", 0)
+            result = self.verdict(
+                "gate", series, *SAME_CONFIG, "--policy", policy, "--budget", 0, "--no-32-bit"
+            )
             built = [own for own in result["timings"] if own["title"].startswith("build patch")]
             expect(len(built) == len(changes) and result["checks"], result["cause"])
 

@@ -86,6 +86,8 @@ def _stages(out: OutputDirectory, search: "_Search") -> Yielding[None]:
         HistorySteps(kernels, history.repository, history.tip) if history else PatchSteps(kernels)
     )
     try:
+        if history:  # only the bad end has to have each option that was asked for
+            _ = (steps.first if plan.fixed else steps.last).recipe().kernels.patched_config
         first, last = (step.build(step.side) for step in (steps.first, steps.last))
     except SeriesError as error:
         raise LabError(f"An end of the range cannot be tried. {error}") from error
