@@ -27,8 +27,9 @@ lint: setup
 test: setup-test lint
 	$(BIN)/pytest tests/fast -m 'not builds' -n auto --maxprocesses 8 --dist loadfile -rfEs
 
+# One more process than cores, since many of these wait for a guest or a worker.
 test-builds: setup-test
-	$(BIN)/pytest tests/kernels tests/fast -m 'builds or smoke' -n auto --maxprocesses 4 --dist loadfile -rfEs --durations=20
+	$(BIN)/pytest tests/kernels tests/fast -m 'builds or smoke' -n $$(($$(nproc) + 1)) --maxprocesses 4 --dist loadfile -rfEs --durations=20
 
 test-kernels: setup-test
 	$(BIN)/pytest tests/kernels -n auto --maxprocesses 4 --dist loadfile --durations=5

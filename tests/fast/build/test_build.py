@@ -18,6 +18,8 @@ from kpatch_lab.source.store import GitStore
 from tests.support.inputs import write
 from tests.support.toy_builds import EVERY_OBJECT, change_answer, compiled, kernels, says
 
+pytestmark = pytest.mark.builds
+
 
 def test_a_series_is_built_incrementally_and_only_once(repo, shim):
     change_answer(repo)

@@ -12,6 +12,8 @@ from kpatch_lab.build.workspace import Workspace
 from kpatch_lab.core.errors import SeriesError
 from tests.support.toy_builds import compiled, kernels, says
 
+pytestmark = pytest.mark.builds
+
 
 @pytest.fixture
 def narrowed(monkeypatch):

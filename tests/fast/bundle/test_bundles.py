@@ -20,6 +20,8 @@ from kpatch_lab.report.files import read_result
 from kpatch_lab.verdict.result import BaseInfo
 from tests.support.inputs import FORMATS, mail, write
 
+pytestmark = pytest.mark.builds
+
 
 def lab(*args):
     return CliRunner().invoke(main, list(map(str, args)))
