@@ -12,6 +12,7 @@ import subprocess
 import pytest
 
 from kpatch_lab.core.cache import Cache
+from kpatch_lab.core.confined import NO_SANDBOX
 from kpatch_lab.source import base
 from kpatch_lab.source.store import GitStore
 from tests.support.debian import fetch_packages
@@ -48,6 +49,7 @@ def isolated(tmp_path, monkeypatch, closed_port):
     monkeypatch.setenv("KPATCH_LAB_KERNEL_KEYRING", os.devnull)
     monkeypatch.setenv("KPATCH_LAB_LORE", f"{closed_port}/all")
     monkeypatch.setenv("KPATCH_LAB_SYZBOT", closed_port)
+    monkeypatch.setenv(NO_SANDBOX, "0")  # --no-sandbox sets it, which must not outlast the test
     monkeypatch.setenv("KPATCH_LAB_NO_KVM", "1")
     monkeypatch.setenv("KPATCH_LAB_BUDGET", "0")
     monkeypatch.setattr(base, "INSTALLED_SOURCES", tmp_path / "usr-src")

@@ -479,9 +479,12 @@ static void open_port(void)
 	/* The driver announces the port some time after it has probed. */
 	while (glob("/dev/vport*", 0, NULL, &found))
 		usleep(1000);
-	port = open(found.gl_pathv[0], O_RDWR | O_CLOEXEC);
-	if (port < 0)
-		die("open the port");
+	/* Its node is there a moment before it can be opened. */
+	while ((port = open(found.gl_pathv[0], O_RDWR | O_CLOEXEC)) < 0) {
+		if (errno != ENXIO)
+			die("open the port");
+		usleep(1000);
+	}
 }
 
 static void wake_up(int signum)

@@ -170,7 +170,8 @@ def touching(*paths, **fields):
 @pytest.mark.parametrize(
     ("series", "options", "expected"),
     [
-        (touching("mm/x.c", "tools/arch/s390/x.h", "arch/powerpc/x.c"), Plan(), "x86_64"),
+        (touching("mm/x.c", "tools/arch/s390/x.h", "arch/mips/x.c"), Plan(), "x86_64"),
+        (touching("arch/powerpc/x.c", "arch/riscv/x.c"), Plan(), "ppc64le riscv64"),
         (touching("mm/x.c", "arch/s390/x.c"), Plan(), "s390x"),
         (touching("arch/arm64/x.c", "arch/x86/x.c"), Plan(), "x86_64 arm64"),
         (touching("arch/s390/x.c", arch=("arm64",)), Plan(), "arm64"),
