@@ -175,11 +175,6 @@ class BugPlan(Plan):
     syzbot: SyzbotBug | None = None  # where those two came from
     syz_execprog: Path | None = None
 
-    @property
-    def needs_a_build(self) -> bool:
-        """Whether it asks for anything that a prebuilt kernel cannot give."""
-        return True
-
 
 @dataclass(frozen=True, kw_only=True)
 class ReproPlan(BugPlan):
@@ -193,6 +188,7 @@ class ReproPlan(BugPlan):
 
     @property
     def needs_a_build(self) -> bool:
+        """Whether it asks for anything that a prebuilt kernel cannot give."""
         sources = self.names, self.requires, self.fix, self.base, self.module, self.races
         configs = self.config, self.base_config, self.defconfig, self.profile, self.llvm
         return any((*sources, *configs, self.shrink_config, self.new))

@@ -69,7 +69,7 @@ def _stages(out: OutputDirectory, search: "_Search") -> Yielding[None]:
         raise InputError("The series has no patches, so there is nothing to bisect.")
     if bug:
         plan = bug.with_its_abi(plan)
-        plan = KernelChoice(bug, out).with_its_config(plan, *_bad_end(plan, series, history))
+        plan = KernelChoice(bug, out).with_its_config(plan, _bad_end(plan, series, history))
         search.plan = plan if plan.syzbot else search.plan
     elif not plan.check_paths(series):
         raise InputError("Say what goes bad: give --checks PATH or --repro REPRODUCER.")
@@ -122,12 +122,10 @@ def _with_the_reports_range(plan: BisectPlan) -> BisectPlan:
     return replace(plan, names=(commits,), tree=tree, base=None)
 
 
-def _bad_end(
-    plan: BisectPlan, series: Series, history: History | None
-) -> tuple[Series, BisectPlan]:
+def _bad_end(plan: BisectPlan, series: Series, history: History | None) -> Series:
     if plan.fixed:
-        return replace(series, patches=()), plan
-    return (replace(series, base=history.tip) if history else series), plan
+        return replace(series, patches=())
+    return replace(series, base=history.tip) if history else series
 
 
 @dataclass
@@ -225,7 +223,7 @@ class _Search:
         other = next(iter(counts.different), "the check is skipped, or a detector is off")
         state = {True: StepState.BAD, False: StepState.GOOD, None: StepState.SKIPPED}[answer]
         why = f"Too few of its runs get far enough: {other}." if answer is None else ""
-        if not why and (twin := journal.twins.get(step.suspect.number)) is not None:
+        if not why and (twin := journal.twin_of(step)) is not None:
             why = f"Its code is that of step {twin}, whose runs count for it."
         self.steps.append(skipped.model_copy(update={"state": state, "why": why, "tally": counts}))
         return answer

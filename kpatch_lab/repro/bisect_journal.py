@@ -40,8 +40,7 @@ class BisectJournal:
         self._file = Cache.open().root / "bisections" / f"{key}.json"
         self._trials: dict[str, list[Trial]] = {}
         self._elsewhere: dict[str, ExperimentResult] = {}  # by side
-        self._first_with: dict[str, int] = {}  # the step, by its code
-        self.twins: dict[int, int] = {}  # for a step with the code of an earlier one, that one
+        self._codes: dict[int, str] = {}  # by step, in the order tried
         self._idle: LateBoot | None = None
         with suppress(OSError, ValidationError):
             saved = _Saved.model_validate_json(self._file.read_bytes())
@@ -59,14 +58,9 @@ class BisectJournal:
                 raise SeriesError(FindingKind.BUILD, done.why_not)
             return list(done.trials)
         built = step.build(step.side)
-        code = code_digest(built.kernel)
-        first = self._first_with.setdefault(code, step.suspect.number)
-        if first != step.suspect.number:
-            self.twins[step.suspect.number] = first
-        trials, title = (
-            self._trials.setdefault(f"{code} {wanted}", []),
-            f"try the {step.side} kernel",
-        )
+        code = self._codes[step.suspect.number] = code_digest(built.kernel)
+        trials = self._trials.setdefault(f"{code} {wanted}", [])
+        title = f"try the {step.side} kernel"
         if more(trials):
             run = self.probe.on(self.boot(built), wanted)
             sample(run, trials, more, built.host.guests_at_once, title, self._save)
@@ -74,10 +68,13 @@ class BisectJournal:
 
     def keep(self, step: Step, wanted: str | None, trials: list[Trial]) -> None:
         """For the steps with its code, once it is known which failure these runs have shown."""
-        for code in (
-            code for code, first in self._first_with.items() if first == step.suspect.number
-        ):
-            self._trials.setdefault(f"{code} {wanted}", trials)
+        self._trials.setdefault(f"{self._codes[step.suspect.number]} {wanted}", trials)
+
+    def twin_of(self, step: Step) -> int | None:
+        """The earlier step that has the same code."""
+        number, codes = step.suspect.number, self._codes
+        first = next((other for other in codes if codes[other] == codes.get(number)), None)
+        return None if first == number else first
 
     def boot(self, built: BuiltKernel) -> BootedKernel:
         booted = boot_for_trials(built, FailurePolicy(), self._out.for_kernel(built), self._idle)

@@ -1,7 +1,7 @@
 """Finds the cheapest kernel on which a bug from syzbot shows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from kpatch_lab.observe.output import OutputDirectory
 from kpatch_lab.postmortem.failure_policy import FailurePolicy
 from kpatch_lab.prepare.kernels import BuiltKernel, listed
 from kpatch_lab.prepare.pipeline import choose_kernel, prepare_kernels
-from kpatch_lab.prepare.plan import BugPlan
+from kpatch_lab.prepare.plan import BugPlan, ReproPlan
 from kpatch_lab.repro.bug import Bug
 from kpatch_lab.repro.runner import boot_for_trials
 from kpatch_lab.repro.sampling import sample
@@ -30,7 +30,7 @@ class KernelChoice:
     bug: Bug
     out: OutputDirectory
 
-    def on_syzbots_kernel(self, plan: P) -> P | None:
+    def on_syzbots_kernel(self, plan: ReproPlan) -> ReproPlan | None:
         """If syzbot offers its kernel, the user asks for no other, and the bug shows there."""
         assets = plan.syzbot.assets if plan.syzbot else {}
         if "kernel image" not in assets or plan.needs_a_build or plan.kernel:
@@ -47,13 +47,12 @@ class KernelChoice:
             return None
         return prebuilt
 
-    def with_its_config(self, plan: P, series: Series, buggy: BugPlan) -> P:
-        """`series` and `buggy` give the kernel that has the bug."""
+    def with_its_config(self, plan: P, series: Series) -> P:
+        """`series` gives the kernel that has the bug."""
         if not plan.syzbot or plan.kernel or plan.base_config or plan.chosen_defconfig(series):
             return plan
-        buggy = replace(buggy, defconfig=STANDARD)
         with events.without_notes():
-            standard = prepare_kernels(series, buggy)
+            standard = prepare_kernels(series, replace(plan, defconfig=STANDARD))
             options = options_for_bug(self.bug, standard, read_config(plan.syzbot.config))
         config = (*format_options(options).splitlines(), *plan.config)
         events.note(f"For this bug, the standard config gets {listed(options) or 'nothing more'}.")
@@ -62,7 +61,7 @@ class KernelChoice:
             return small
         try:
             with events.without_notes():
-                built = choose_kernel(series, replace(buggy, config=config))
+                built = choose_kernel(series, small)
             why_not = self._misses(replace(built, side="small-config"), small)
         except (LabError, SeriesError) as error:
             why_not = f"there is no kernel to try. {error}"
@@ -84,10 +83,7 @@ class KernelChoice:
     def _misses(self, built: BuiltKernel, plan: BugPlan) -> str:
         """Why the bug did not show. Empty if it did."""
         program, title, trials = self.bug.program(built), self.bug.title, list[Trial]()
-
-        def more(trials: Sequence[Trial]) -> int:
-            return more_for_a_hit(trials, title, plan.repeat)
-
+        more = partial(more_for_a_hit, wanted=title, patience=plan.repeat)
         try:
             booted = boot_for_trials(built, FailurePolicy(), self.out.for_kernel(built))
             runner = self.bug.runner(program, booted, plan, FailurePolicy())

@@ -99,7 +99,7 @@ class _Reproduction:
         # Only a --tree that stands alone means its files as they are now.
         series = series_to_boot(plan, uncommitted=not (plan.base or has_fix))
         yield SeriesUnderTest(series)
-        if (chosen := choice.with_its_config(plan, series, plan)) is not plan:
+        if (chosen := choice.with_its_config(plan, series)) is not plan:
             plan, self.plan = chosen, replace(chosen, base=self.plan.base)
         if not has_fix:
             built = replace(choose_kernel(series, plan), side="base")

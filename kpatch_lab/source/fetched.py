@@ -29,12 +29,9 @@ def clone_with(cache: Cache, commit: str) -> Path | None:
     return clone if clone and _has(clone, commit) else None
 
 
-def fetch_commit(cache: Cache, url: str, commit: str) -> Path:
+def fetch_commit(cache: Cache, url: str, commit: str) -> None:
     """Only its files, without any history."""
-    clone = _clone(cache)
-    if not _has(clone, commit):
-        _fetch(cache, url, f"commit {commit[:12]}", "--depth=1", {commit: commit})
-    return clone
+    _fetch(cache, url, f"commit {commit[:12]}", "--depth=1", commit, commit)
 
 
 def fetch_history(cache: Cache, url: str, commit: str, start: str) -> tuple[Path, str]:
@@ -46,12 +43,12 @@ def fetch_history(cache: Cache, url: str, commit: str, start: str) -> tuple[Path
             "A kernel's history takes gigabytes. With a --tree that has it, none is fetched."
         )
         depth = "--unshallow" if is_shallow else "--update-shallow"
-        _fetch(cache, url, f"the history of {commit[:12]}", depth, {commit: f"history-{commit}"})
+        _fetch(cache, url, f"the history of {commit[:12]}", depth, commit, f"history-{commit}")
     if _COMMIT.fullmatch(start):
         return clone.path, clone.commit(start)
     tag = f"v{start}" if start[:1].isdigit() else start
     if not clone.ask("rev-parse", "--verify", f"refs/fetched/{tag}"):
-        _fetch(cache, url, f"the tag {tag}", "--update-shallow", {f"refs/tags/{tag}": tag})
+        _fetch(cache, url, f"the tag {tag}", "--update-shallow", f"refs/tags/{tag}", tag)
     return clone.path, clone.commit(f"refs/fetched/{tag}")
 
 
@@ -66,10 +63,9 @@ def _has(clone: Path, commit: str) -> bool:
     return UserRepository(clone).ask("cat-file", "-e", f"{commit}^{{tree}}") is not None
 
 
-def _fetch(cache: Cache, url: str, what: str, depth: str, refs: dict[str, str]) -> None:
+def _fetch(cache: Cache, url: str, what: str, depth: str, theirs: str, ours: str) -> None:
     clone, said = _clone(cache), list[str]()
-    specs = (f"+{theirs}:refs/fetched/{ours}" for theirs, ours in refs.items())
-    argv = [*user_git(clone, **_ENV), *_FETCH, depth, "--", url, *specs]
+    argv = [*user_git(clone, **_ENV), *_FETCH, depth, "--", url, f"+{theirs}:refs/fetched/{ours}"]
     with (
         locked(cache.root / "locks" / "git-fetch", "another fetch"),
         events.stage("fetch", f"fetch {what} from {url}") as stage,

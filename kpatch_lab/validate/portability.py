@@ -19,11 +19,14 @@ NARROW = "i386"
 
 def compile_for_32_bits(job: ArchJob, host: HostSetup) -> Yielding[None]:
     """The job of the first architecture does it for all."""
-    plan, trees, arch = job.plan, job.trees, load_arch(NARROW)
+    plan, trees = job.plan, job.trees
+    if not plan.reviews or plan.no_32_bit:
+        return
     with events.without_notes():
         arches = [own.name for own in plan.architectures(job.series)]
-    if not plan.reviews or plan.no_32_bit or job.arch != arches[0] or NARROW in arches:
+    if job.arch != arches[0] or NARROW in arches:
         return
+    arch = load_arch(NARROW)
     own = f"arch/{arch.kernel_arch}/"
     code = sorted(filter(is_kernel_code, trees.changed.files))
     paths = [path for path in code if path.startswith(own) or not path.startswith("arch/")]

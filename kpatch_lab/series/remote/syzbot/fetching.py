@@ -15,7 +15,13 @@ from kpatch_lab.core.errors import InputError, LabError
 from kpatch_lab.series.remote.client import Client, NotFound, Unavailable, connected
 from kpatch_lab.series.remote.syzbot.address import BugAddress
 from kpatch_lab.series.remote.syzbot.bug import SyzbotBug
-from kpatch_lab.series.remote.syzbot.listing import ListedBug, ListedCrash, best_crash, credit_in
+from kpatch_lab.series.remote.syzbot.listing import (
+    ListedBug,
+    ListedCrash,
+    best_crash,
+    credit_in,
+    rows_of,
+)
 
 PAUSE = 1.0  # seconds; syzbot's own client keeps to that
 _KIND = "syzbot"
@@ -107,7 +113,8 @@ class _Download:
             whole = [own for own in listed.crashes if own.commit and own.config and own.report]
             if not whole:
                 raise InputError(f"{link} lists no crash with a commit, a config and a report.")
-            crash = best_crash([own.with_its_row(page, link) for own in whole])
+            rows = rows_of(page)
+            crash = best_crash([own.with_its_row(rows, link) for own in whole])
             self._write_report(crash, credit_in(page))
         config = self._get(crash.config)
         if found := _COMMAND_IN_A_CONFIG.search(config):

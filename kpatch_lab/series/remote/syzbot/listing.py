@@ -35,11 +35,10 @@ class ListedCrash(_Listed):
     def repository(self) -> str:
         return re.sub(r"^git://(?=git\.kernel\.org/)", "https://", _COMMIT_PAGE.sub("", self.git))
 
-    def with_its_row(self, page: str, link: str) -> "ListedCrash":
+    def with_its_row(self, rows: list[str], link: str) -> "ListedCrash":
         """With what the page's table of crashes adds."""
         own = self.report or self.c_reproducer or self.syz_reproducer
-        rows = (row for row in html.unescape(page).split("<tr") if own and f'{own}"' in row)
-        row = next(rows, "")
+        row = next((row for row in rows if own and f'{own}"' in row), "")
         narrow = re.search(r'class="manager">[^<]*-386\b', row)
         return self.model_copy(
             update={
@@ -64,6 +63,10 @@ def best_crash(crashes: list[ListedCrash]) -> ListedCrash:
             not own.c_reproducer,
         ),
     )
+
+
+def rows_of(page: str) -> list[str]:
+    return html.unescape(page).split("<tr")
 
 
 def credit_in(page: str) -> str:
