@@ -94,6 +94,7 @@ class Arch(Model):
     name: str = ""
     kernel_arch: str
     option: str  # set in every config of the architecture
+    foreign_options: tuple[str, ...] = ()  # with one of them, it is a variant that cannot run
     triplet: str
     debian_arch: str
     host_machines: tuple[str, ...]

@@ -71,7 +71,15 @@ def read_config(path: Path) -> Config:
 
 
 def architectures_of_config(options: Config) -> list[str]:
-    return [name for name in arch_names() if options.get(load_arch(name).option) == "y"]
+    return [
+        arch.name
+        for arch in map(load_arch, arch_names())
+        if options.get(arch.option) == "y" and not _foreign_option(options, arch)
+    ]
+
+
+def _foreign_option(options: Config, arch: Arch) -> str | None:
+    return next((name for name in arch.foreign_options if options.get(name) == "y"), None)
 
 
 def read_base_config(path: Path, arch: Arch, always_on: Config) -> BaseConfig:
@@ -117,8 +125,11 @@ def _require_architecture(path: Path, options: Config, arch: Arch) -> None:
     """kconfig would quietly make something of it. A defconfig does not say what it is for."""
     is_resolved = any(name.startswith("HAVE_") for name in options)
     fitting = architectures_of_config(options)
-    if arch.name in fitting or not (fitting or is_resolved):
+    if arch.name in fitting:
         return
     if fitting:
         raise InputError(f"{path} is for {fitting[0]}, not {arch.name}. Add --arch {fitting[0]}.")
-    raise InputError(f"{path} is not for {arch.name}: it lacks CONFIG_{arch.option}=y.")
+    if foreign := _foreign_option(options, arch):
+        raise InputError(f"{path} is not for {arch.name}: it has CONFIG_{foreign}=y.")
+    if is_resolved:
+        raise InputError(f"{path} is not for {arch.name}: it lacks CONFIG_{arch.option}=y.")

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from kpatch_lab.build import modules
+from kpatch_lab.build.config.base import architectures_of_config
 from kpatch_lab.build.config.request import config_request
 from kpatch_lab.build.guest_sizing import room_for_config
 from kpatch_lab.core import events
@@ -101,6 +102,23 @@ def test_a_sanitized_kernel_gets_room_but_a_typed_timeout_stays():
 def test_refused(content, said):
     with pytest.raises(InputError, match=said):
         config_request(ARCH, [], put("a.config", content))
+
+
+@pytest.mark.parametrize(
+    ("arch", "own", "foreign"),
+    [
+        ("ppc64le", "PPC64", "CPU_BIG_ENDIAN"),
+        ("arm64", "ARM64", "CPU_BIG_ENDIAN"),
+        ("riscv64", "RISCV", "ARCH_RV32I"),
+        ("x86_64", "X86_64", "UML"),
+    ],
+)
+def test_a_variant_of_an_architecture_is_not_taken_for_it(arch, own, foreign):
+    assert architectures_of_config({own: "y", foreign: "n"}) == [arch]
+    assert architectures_of_config({own: "y", foreign: "y"}) == []
+    config = put("a.config", f"CONFIG_{own}=y\nCONFIG_{foreign}=y\n".encode())
+    with pytest.raises(InputError, match=f"not for {arch}: it has CONFIG_{foreign}=y"):
+        config_request(load_arch(arch), [], config)
 
 
 def test_many_modules_are_packed_and_indexed(repo, monkeypatch):
