@@ -32,11 +32,7 @@ def download_release(wanted: Version, into: Path, stage: events.Stage) -> Path:
             raise LabError(f"{url} has no signature")
         keys = release_keys(partial(_small_file, client))
         try:
-            with client.stream("GET", url) as response, tarball.open("wb") as file:
-                size = int(response.headers.get("Content-Length", 0))
-                for block in response.iter_bytes(1 << 20):
-                    file.write(block)
-                    stage.progress(file.tell() >> 20, size >> 20, "MiB")
+            client.download(url, tarball, stage)
         except NotFound as error:  # the mirror's fault, not the user's
             raise LabError(str(error)) from error
     if file_sha256(tarball) != checksum:

@@ -10,12 +10,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import partial
+from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
 
 import httpx
 
 from kpatch_lab import __version__
+from kpatch_lab.core import events
 from kpatch_lab.core.errors import InputError, LabError
 from kpatch_lab.series.remote.address import without_login
 
@@ -25,6 +27,7 @@ LONGEST_PAUSE = 20
 MOST_REDIRECTS = 5
 MOST_BYTES = 256 << 20
 MOST_SECONDS = 600
+LARGEST_DOWNLOAD = 4 << 30
 
 _HEADERS = {"User-Agent": f"kpatch_lab/{__version__}", "Accept-Encoding": "gzip"}
 _WORTH_RETRYING = (429, 500, 502, 503, 504)
@@ -81,6 +84,15 @@ class Client:
         """For what only a web page has."""
         with self.stream("GET", url) as response:
             return _read_body(response, url).decode(errors="replace")
+
+    def download(self, url: str, path: Path, stage: events.Stage) -> None:
+        with self.stream("GET", url) as response, path.open("wb") as file:
+            size = int(response.headers.get("Content-Length", 0))
+            for block in response.iter_bytes(1 << 20):
+                if max(size, file.tell() + len(block)) > LARGEST_DOWNLOAD:
+                    raise LabError(f"{url} is larger than {LARGEST_DOWNLOAD >> 30} GiB.")
+                file.write(block)
+                stage.progress(file.tell() >> 20, size >> 20, "MiB")
 
     @contextmanager
     def stream(self, method: str, url: str, **fields: Any) -> Iterator[httpx.Response]:

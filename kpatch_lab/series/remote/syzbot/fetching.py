@@ -25,7 +25,6 @@ from kpatch_lab.series.remote.syzbot.listing import (
 
 PAUSE = 1.0  # seconds; syzbot's own client keeps to that
 _KIND = "syzbot"
-_LARGEST_ASSET = 4 << 30
 _LISTING = "bug.json"
 _IN_A_MAIL = {
     "C reproducer": "c_reproducer",
@@ -80,15 +79,8 @@ def fetch_asset(name: str, url: str) -> Path:
         with (
             events.stage("fetch", f"fetch syzbot's {name}, {url}") as stage,
             connected() as client,
-            client.stream("GET", url) as response,
-            (into / "asset").open("wb") as file,
         ):
-            size = int(response.headers.get("Content-Length", 0))
-            for block in response.iter_bytes(1 << 20):
-                if max(size, file.tell() + len(block)) > _LARGEST_ASSET:
-                    raise LabError(f"{url} is larger than {_LARGEST_ASSET >> 30} GiB.")
-                file.write(block)
-                stage.progress(file.tell() >> 20, size >> 20, "MiB")
+            client.download(url, into / "asset", stage)
 
     return Cache.open().entry(_KIND, digest(url), fill) / "asset"
 
