@@ -5,6 +5,7 @@ import os
 import shutil
 import tarfile
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,19 @@ def test_the_other_cache_needs_neither_the_source_nor_a_compile(exported, monkey
     plan = Plan(base="6.12", profile="plain", no_sandbox=True)
 
     assert says(prepare_kernels(Series("none"), plan, "base").base) == "42 slow"
+
+
+def test_it_serves_another_config_too(repo, toy_guest, monkeypatch, shim):
+    plan = Plan(base="v6.12", tree=repo.path, profile="plain", no_sandbox=True)
+    assert says(prepare_kernels(Series("none"), plan, "base").base) == "42 slow"
+    assert lab(*EXPORT, "--tree", str(repo.path), "--base", "v6.12").exit_code == 0
+    monkeypatch.setenv("KPATCH_LAB_CACHE", str(Path("other").absolute()))
+    assert lab("cache", "--import", "base.zip").exit_code == 0
+    shim("only-speed", 'case " $* " in *main.c* | *answer.c*) exit 1 ;; esac; exec "$@"')
+    monkeypatch.setenv("CCACHE_PREFIX", "only-speed")
+    other = replace(plan, config=("CONFIG_FAST=y",))
+
+    assert says(prepare_kernels(Series("none"), other, "base").base) == "42 fast"
 
 
 def test_it_holds_nothing_of_another_build(repo, toy_guest):
