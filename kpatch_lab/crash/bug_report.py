@@ -4,6 +4,7 @@ import codecs
 import email
 import re
 from collections.abc import Iterator, Mapping
+from email.utils import getaddresses
 from pathlib import Path
 
 from pydantic import Field
@@ -14,6 +15,7 @@ from kpatch_lab.crash.reports import KernelReport, read_reports
 from kpatch_lab.series.mail.mbox import split_mbox
 from kpatch_lab.series.mail.mime import headers_of
 
+_ADDRESS = re.compile(r"[\w.+=-]{1,64}@[\w.-]{1,255}", re.A)
 _QUOTING = re.compile(r"^(?:> ?)+", re.M)
 _LINK = re.compile(r"^ *([A-Za-z][\w +#()-]{2,40}): +(\[OBSOLETE\] )?(https?://\S+)$", re.M)
 _SOURCE_LINE = re.compile(r"[ (]((?:\w[\w+-]*/)+[\w.+-]+\.[cS]):(\d{1,7})\b")
@@ -68,8 +70,19 @@ def read_source_lines(path: Path) -> dict[str, list[int]]:
 
 def headers_of_report(path: Path) -> Mapping[str, str]:
     """Of its first mail, by their names in lower case. A pasted trace has none."""
-    headers = headers_of(next(split_mbox(read_bytes(path).removeprefix(codecs.BOM_UTF8)), b""))
+    headers = headers_of(_first_mail(path))
     return headers if "from" in headers else {}
+
+
+def recipients_of_report(path: Path) -> list[str]:
+    message = email.message_from_bytes(_first_mail(path))
+    fields = [str(field) for name in ("to", "cc") for field in message.get_all(name, [])]
+    addresses = (address for field in fields for _, address in getaddresses([field]))
+    return list(dict.fromkeys(filter(_ADDRESS.fullmatch, addresses)))
+
+
+def _first_mail(path: Path) -> bytes:
+    return next(split_mbox(read_bytes(path).removeprefix(codecs.BOM_UTF8)), b"")
 
 
 def _texts(path: Path) -> Iterator[str]:

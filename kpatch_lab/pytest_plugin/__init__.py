@@ -14,6 +14,7 @@ _MARKERS = (
     "needs(*features, reason): skip without kvm, CONFIG_X or host-cpu:FLAG",
     "arch(*names): the check exists only on these architectures",
     "tools(*names): programs of tools/ that the guest gets, built from its kernel's tree",
+    "enters(function, file): with the series, the check has to get to that kernel function",
     "evidence(kind): real or modelled",
 )
 _NAME = "kpatch-lab-session"

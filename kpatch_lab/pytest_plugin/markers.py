@@ -13,6 +13,7 @@ from kpatch_lab.core.settings import GuestSettings
 from kpatch_lab.guest.qemu.accelerator import Accelerator, host_cpu_flags
 from kpatch_lab.verdict.observation import Evidence
 
+_C_FILE = re.compile(r"(\w[\w.+-]*/)*[\w.+-]+\.[ch]")
 _FEATURE = re.compile(r"kvm|CONFIG_\w+|host-cpu:\w+")
 
 
@@ -20,6 +21,7 @@ def verify_markers(item: pytest.Item) -> None:
     """Refuse a marker that would otherwise be ignored, or would always skip."""
     settings_for(item, GuestSettings())
     evidence_of(item)
+    entries_of(item)
     for name in tools_of(item):
         if name not in known_tools():
             known = ", ".join(known_tools())
@@ -44,6 +46,20 @@ def needed_options(item: pytest.Item) -> tuple[str, ...]:
 
 def tools_of(item: pytest.Item) -> tuple[str, ...]:
     return tuple(_arguments(item, "tools"))
+
+
+def entries_of(item: pytest.Item) -> tuple[tuple[str, str], ...]:
+    entries = []
+    for marker in item.iter_markers("enters"):
+        match marker.args:
+            case (str(function), str(file)) if not marker.kwargs and _C_FILE.fullmatch(file):
+                entries.append((function.removesuffix("()"), file))
+            case _:
+                raise InputError(
+                    f"{item.nodeid}: enters() takes a function and its file, as in "
+                    'enters("vfs_read", "fs/read_write.c").'
+                )
+    return tuple(entries)
 
 
 def applies_to(item: pytest.Item, arch: str) -> bool:

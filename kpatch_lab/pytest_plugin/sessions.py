@@ -137,6 +137,7 @@ class LabSession(CheckSession):
                 measures=_measures(item),
                 needed_options=markers.needed_options(item),
                 tools=markers.tools_of(item),
+                enters=markers.entries_of(item),
                 guest=markers.settings_for(item, GuestSettings()),
             )
             for item in items

@@ -20,8 +20,8 @@ HERE = Path(__file__).parent
 """
 
 
-def race_check(race: Race, setup: Sequence[str], command: str, ends: bool, guest: str = "") -> str:
-    """`setup` has statements, `command` is an expression, and `guest` the marker's arguments."""
+def race_check(race: Race, setup: Sequence[str], command: str, ends: bool, marker: str = "") -> str:
+    """`setup` has statements, `command` is an expression, and `marker` a line above the check."""
     order = race.order
     body = [
         *setup,
@@ -37,7 +37,7 @@ def race_check(race: Race, setup: Sequence[str], command: str, ends: bool, guest
     ]
     return _CHECK.format(
         table="\n".join(f"# {line}" for line in race.table.splitlines()),
-        marker=f"@pytest.mark.guest({guest})\n" if guest else "",
+        marker=marker,
         body="\n    ".join(body),
     )
 

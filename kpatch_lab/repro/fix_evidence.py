@@ -1,6 +1,6 @@
 """Whether a reproducer's clean runs went through the fix, and through the function that crashed."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from kpatch_lab.core.policy import Policy
 from kpatch_lab.crash.model import Crash
@@ -9,10 +9,10 @@ from kpatch_lab.observe.facts import Yielding
 from kpatch_lab.observe.marked_diff import marked_diff
 from kpatch_lab.prepare.kernels import Kernels
 from kpatch_lab.source.c.changed_code import ChangedCode, counterparts
+from kpatch_lab.source.store import GitStore, Source
 from kpatch_lab.source.unbuilt import unbuilt_code
 from kpatch_lab.verdict.evidence import Scope, accepted_as, judge_evidence
 from kpatch_lab.verdict.investigation import ReproOutcome
-from kpatch_lab.verdict.lines import Coverage
 from kpatch_lab.verdict.reproduction import Judgement
 from kpatch_lab.verdict.result import Accepted, Severity
 
@@ -23,17 +23,23 @@ _NOT_REACHED = (
 )
 
 
+def crashed_code(
+    crash: Crash | None, store: GitStore, old: Source, new: Source
+) -> list[ChangedCode] | None:
+    """Its function as `new` has it: empty if that is gone, None if the crash names no place."""
+    frames = (frame for frame in crash.frames if not frame.inlined) if crash else ()
+    frame = next((frame for frame in frames if crash and frame.function == crash.function), None)
+    if frame and frame.file and frame.line and store.has_file(old, frame.file):
+        return counterparts(store, old, new, frame.file, frame.line)
+    return None
+
+
 class FixEvidence:
     def __init__(self, kernels: Kernels, crash: Crash | None, policy: Policy) -> None:
         self._kernels, self._policy, trees = kernels, policy, kernels.trees
         self._ends = trees.store, trees.parent, trees.patched
         self._function = crash.function if crash else ""
-        frames = (frame for frame in crash.frames if not frame.inlined) if crash else ()
-        frame = next((frame for frame in frames if frame.function == self._function), None)
-        # None if the crash does not tell where it was, and empty if the fix removes that function.
-        self._crashed: list[ChangedCode] | None = None
-        if frame and frame.file and frame.line and trees.store.has_file(trees.parent, frame.file):
-            self._crashed = counterparts(*self._ends, frame.file, frame.line)
+        self._crashed = crashed_code(crash, *self._ends)
 
     @property
     def code(self) -> list[ChangedCode]:
@@ -55,14 +61,14 @@ class FixEvidence:
         yield summary
         yield from marked_diff(trees, coverage)
 
-        if self._crashed and not _entered(self._crashed, tracer.coverage(boots=False)):
+        if self._crashed and not any(map(tracer.coverage(boots=False).has_entered, self._crashed)):
             reason = accepted_as(self._function, self._crashed[0].path, self._policy)
             if reason is None:
                 return ReproOutcome.NOT_FIXED, _NOT_REACHED.format(self._function)
             accepted = (*summary.accepted, Accepted(name=self._function, reason=reason))
             yield summary.model_copy(update={"accepted": accepted})
         for unit in self.code:
-            if unit.name in pending and not _entered([unit], coverage):
+            if unit.name in pending and not coverage.has_entered(unit):
                 return ReproOutcome.INCONCLUSIVE, (
                     f"With the fix, {unit.name}() was still to run when each run ended, so the "
                     "crash may only come later. Have the reproducer sleep until it has run."
@@ -78,7 +84,3 @@ class FixEvidence:
                 "shows that the reproducer still gets to the bug."
             )
         return None
-
-
-def _entered(units: Sequence[ChangedCode], coverage: Coverage) -> bool:
-    return any(coverage.entered.get(unit.path, {}).get(unit.lines.start) for unit in units)

@@ -10,9 +10,8 @@ from kpatch_lab.prepare.trees import Trees
 from kpatch_lab.race.forcing import Forcing
 from kpatch_lab.race.search import RaceSearch
 from kpatch_lab.race.suspects import functions_of
-from kpatch_lab.race.written_check import race_check
 from kpatch_lab.repro.bug import Bug
-from kpatch_lab.repro.regression import check_program
+from kpatch_lab.repro.regression import check_program, check_text
 from kpatch_lab.repro.runner import ReproRunner
 from kpatch_lab.source.c.changed_code import changed_functions
 from kpatch_lab.verdict.races import Race
@@ -61,7 +60,6 @@ def write_check(race: Race, bug: Bug, runner: ReproRunner) -> Path:
     directory, own = runner.kernel.logs, check_program(bug, runner)
     for name, content in own.files.items():
         (directory / name).write_bytes(content)
-    text = race_check(race, own.setup, own.command, ends=not runner.never_ends)
-    (check := directory / "test_race.py").write_text(text)
+    (check := directory / "test_race.py").write_text(check_text(own, runner, race))
     events.note(f"{check} has that order as a check.")
     return check

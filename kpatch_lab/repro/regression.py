@@ -7,13 +7,15 @@ from email.message import EmailMessage
 from pathlib import Path
 from textwrap import fill
 
+from kpatch_lab.core import events
 from kpatch_lab.core.data import read_bytes
 from kpatch_lab.core.errors import InputError
 from kpatch_lab.core.escaping import one_line
-from kpatch_lab.crash.bug_report import BugReport, headers_of_report
+from kpatch_lab.crash.bug_report import BugReport, headers_of_report, recipients_of_report
 from kpatch_lab.prepare.plan import ReproPlan
 from kpatch_lab.race.written_check import race_check
 from kpatch_lab.repro.bug import Bug
+from kpatch_lab.repro.fix_evidence import crashed_code
 from kpatch_lab.repro.runner import ReproRunner
 from kpatch_lab.series.model import Series
 from kpatch_lab.series.userrepo import UserRepository
@@ -34,7 +36,7 @@ HERE = Path(__file__).parent
 
 # {title}
 @pytest.mark.proves
-def test_bug(guest, reproduce):
+{marker}def test_bug(guest, reproduce):
     {setup}reproduce({command}, runs={runs}, timeout={seconds})
 '''
 
@@ -64,10 +66,26 @@ def check_program(bug: Bug, runner: ReproRunner) -> CheckProgram:
     )
 
 
-def check_text(own: CheckProgram, runner: ReproRunner, race: Race | None, runs: int) -> str:
+def entry_marker(runner: ReproRunner, title: str) -> str:
+    """Without it, a patch that only keeps the reproducer away would pass for a fix."""
+    built = runner.kernel.built
+    assert built.trees and built.source
+    units = crashed_code(runner.crash_titled(title), built.trees.store, built.source, built.source)
+    if units and units[0].function:
+        return f"@pytest.mark.enters({units[0].name!r}, {units[0].path!r})\n"
+    events.note(
+        "The crash names no C function, so its check cannot tell a fix from a patch that only "
+        "keeps the reproducer away. Name a function that it has to get to with the marker `enters`."
+    )
+    return ""
+
+
+def check_text(own: CheckProgram, runner: ReproRunner, race: Race | None, runs: int = 1) -> str:
+    marker = entry_marker(runner, race.title if race else runner.wanted or "")
     if race:
-        return race_check(race, own.setup, own.command, ends=not runner.never_ends)
+        return race_check(race, own.setup, own.command, not runner.never_ends, marker)
     return _CHECK.format(
+        marker=marker,
         title=one_line(runner.wanted or ""),
         setup="".join(f"{line}\n    " for line in own.setup),
         command=own.command,
@@ -131,9 +149,11 @@ def reply(plan: ReproPlan, title: str, kernel: str, counts: Tally, tags: list[st
     mail = EmailMessage(email.policy.default.clone(max_line_length=998))
     subject = one_line(theirs.get("subject") or title, 300)
     mail["Subject"] = subject if subject.lower().startswith("re:") else f"Re: {subject}"
-    for ours, name in (("To", "from"), ("Cc", "to"), ("In-Reply-To", "message-id")):
+    for ours, name in (("To", "from"), ("In-Reply-To", "message-id")):
         if name in theirs:
             mail[ours] = one_line(theirs[name], 900)
+    if plan.report and (others := recipients_of_report(plan.report)):
+        mail["Cc"] = ", ".join(others)
     said = f"This reproduces on {kernel}, in {counts.reproduced} of {counts.runs} runs:"
     parts = [fill(said, 72), f"  {one_line(title)}"]
     if options := [line for line in plan.config if line.startswith("CONFIG_")]:

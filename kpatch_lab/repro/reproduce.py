@@ -108,7 +108,10 @@ class _Reproduction:
             policy = failure_policy_for(built.trees, built.source, on_failure=plan.on_failure)
             self._start_on_base(built, policy)
             self._find_order(built.trees)
-            self._sample(built, lambda trials: max(0, plan.repeat - len(trials)))
+            if plan.shrink or plan.shrink_config or plan.new:  # each needs to know the rate
+                self._sample(built, self._runs_for_a_rate)
+            else:
+                self._sample(built, lambda trials: max(0, plan.repeat - len(trials)))
             self._follow_up(plan, series)
             return
         fix = series_to_boot(
@@ -124,6 +127,10 @@ class _Reproduction:
         kernels = prepare_kernels(both, plan, "base", with_parent=bool(series.patches))
         yield base_info(self.plan.base, kernels.trees.found, kernels.trees)
         yield from self._test_fix(series, fix, kernels)
+
+    def _runs_for_a_rate(self, trials: Sequence[Trial]) -> int:
+        repeat = self.plan.repeat
+        return max(repeat - len(trials), more_for_a_rate(trials, self.wanted, repeat))
 
     def _on_its_commit(self) -> ReproPlan:
         plan = self.plan
@@ -156,10 +163,7 @@ class _Reproduction:
         of_the_bug = trees.of_requirement(buggy)
         idle = self._start_on_base(base, failure_policy_for(of_the_bug, trees.base))
         self._find_order(trees, of_the_bug)
-        self._sample(
-            base,
-            lambda trials: max(repeat - len(trials), more_for_a_rate(trials, self.wanted, repeat)),
-        )
+        self._sample(base, self._runs_for_a_rate)
         counts = tally(self.trials["base"], self.wanted)
         if self.wanted is None or not counts.reproduced:
             return

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from kpatch_lab.build.config.base import architectures_of_config, read_config
+from kpatch_lab.core.arch import arch_names
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.data import read_bytes
 from kpatch_lab.core.errors import InputError
@@ -87,7 +88,10 @@ def with_its_machine(plan: P) -> P:
         return plan
     arches = plan.arch or tuple(architectures_of_config(read_config(plan.syzbot.config))[:1])
     if not arches:
-        raise InputError(f"The config of {plan.syzbot.link} is for no architecture of the lab's.")
+        raise InputError(
+            f"The config of {plan.syzbot.link} is for no architecture of the lab's: "
+            f"{', '.join(arch_names())}. Only s390x is big-endian."
+        )
     guest = GuestSettings.model_validate(
         {"memory": _MEMORY} | plan.guest.model_dump(exclude_unset=True)
     )

@@ -26,6 +26,7 @@ from kpatch_lab.prepare.pipeline import prepare_kernels
 from kpatch_lab.suites.cases import mere_summaries
 from kpatch_lab.validate.blame import Blamer
 from kpatch_lab.validate.each_patch import build_each_patch
+from kpatch_lab.validate.entries import RequiredEntries
 from kpatch_lab.validate.exercise_advice import blame, repeating_command, write_check
 from kpatch_lab.validate.exercises import Exercised, Exerciser
 from kpatch_lab.validate.job import ArchJob
@@ -59,6 +60,8 @@ class Comparison:
 
 
 def compare_kernels(job: ArchJob, host: HostSetup, out: OutputDirectory) -> Yielding[Comparison]:
+    checks = [check for check in job.checks if not check.measures]
+    entries = RequiredEntries(job, checks)
     markers = [check.guest for check in job.checks]
     exercises = choose_exercises(job.plan, job.trees, host.arch)
     if job.adds_options_for_exercises:
@@ -74,7 +77,6 @@ def compare_kernels(job: ArchJob, host: HostSetup, out: OutputDirectory) -> Yiel
     )
     in_tree = choose_in_tree(job.series, job.plan)
     runner = KernelRunner(kernels, job.plan, job.suite, in_tree, out)
-    checks = [check for check in job.checks if not check.measures]
 
     base = runner.build("base")
     base_boot, blamer = runner.boot(base), None
@@ -86,10 +88,10 @@ def compare_kernels(job: ArchJob, host: HostSetup, out: OutputDirectory) -> Yiel
     if blamer:
         yield from compare_structs(job.trees, base.kernel, patched.kernel)
         yield from under_policy(blamer.boot_each() if job.plan.boot_each else (), job.policy)
-    traced = job.trees.changed_code if job.plan.traces_coverage else ()
+    traced = [*job.trees.changed_code, *entries.code] if job.plan.traces_coverage else []
     with tracing(patched, traced, with_callers=job.plan.exercises) as tracer:
         try:
-            before, after, patched_boot = _observe_patched(job, runner, checks, tracer)
+            before, after, patched_boot = _observe_patched(job, runner, checks, tracer, entries)
         except SeriesError as error:
             yield compiled
             if blamer and error.kind is FindingKind.BOOT:
@@ -121,6 +123,7 @@ def compare_kernels(job: ArchJob, host: HostSetup, out: OutputDirectory) -> Yiel
         yield (coverage := if_proved)
     yield from (own.result for own in exercised)
     yield from runner.in_tree.findings(after)
+    yield from entries.findings(after)
     # A check with guest settings of its own had a boot of its own.
     base_boot, patched_boot = base_boot.including_runs(before), patched_boot.including_runs(after)
     base_boot = base_boot.including_runs({own.result.id: own.base for own in exercised})
@@ -183,7 +186,11 @@ def _exercise(
 
 
 def _observe_patched(
-    job: ArchJob, runner: KernelRunner, checks: Sequence[Check], tracer: CoverageTracer
+    job: ArchJob,
+    runner: KernelRunner,
+    checks: Sequence[Check],
+    tracer: CoverageTracer,
+    entries: RequiredEntries,
 ) -> tuple[Runs, Runs, Boot]:
     """The base's runs, if they fit in while the patched kernel boots, and all of the latter's."""
     base, patched = map(runner.kernels.built, ("base", "patched"))
@@ -199,12 +206,13 @@ def _observe_patched(
     before = runner.check(base, early, meanwhile=boot)
     if not early:
         boot()
-    after = runner.observe(patched, checks, None if traced_apart else tracer.trace)
-    if traced_apart:
-        events.note("For coverage, the checks also run once under emulation.")
-        with suppress(SeriesError):  # only the run under KVM is judged
-            traced_boot()
-            runner.observe(patched, checks, tracer.trace)
+    if not traced_apart:
+        return before, entries.observe(runner, checks, tracer), boots[0]
+    after = runner.observe(patched, checks)
+    events.note("For coverage, the checks also run once under emulation.")
+    with suppress(SeriesError):  # only the run under KVM is judged
+        traced_boot()
+        entries.observe(runner, checks, tracer)
     return before, after, boots[0]
 
 

@@ -87,7 +87,8 @@ def write_race_check(race: Race, exercise: Exercise, modules: list[str], directo
     setup = [_INSTALL.format(own.name, PROGRAMS).strip() for own in exercise.programs]
     setup.append(f'guest.put(HERE / "exercise.sh", {SCRIPT!r})')
     command, guest = repr(["sh", SCRIPT, *modules]), _marker_arguments(exercise)
-    text = race_check(race, setup, command, ends=True, guest=guest)
+    marker = f"@pytest.mark.guest({guest})\n" if guest else ""
+    text = race_check(race, setup, command, ends=True, marker=marker)
     (path := directory / "test_race.py").write_text(text, encoding="utf-8")
     return path
 

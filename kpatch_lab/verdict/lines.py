@@ -38,6 +38,9 @@ class Coverage:
             inert=self.inert | other.inert,
         )
 
+    def has_entered(self, unit: ChangedCode) -> bool:
+        return self.entered.get(unit.path, {}).get(unit.lines.start, False)
+
     def leaves_part_of(self, unit: ChangedCode) -> bool:
         """Whether any of its compiled changes has not run."""
         executed, passed = (

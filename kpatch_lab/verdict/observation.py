@@ -47,6 +47,7 @@ class Check(Model):
     measures: bool = False  # it uses the `measure` fixture
     needed_options: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
+    enters: tuple[tuple[str, str], ...] = ()  # functions, each with its file
     foreign: bool = False  # it is not the series' own, so it may fail on the base as well
     guest: GuestSettings = GuestSettings()  # what its markers state
 

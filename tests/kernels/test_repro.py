@@ -194,6 +194,37 @@ def test_bisect_steps_over_a_patch_that_does_not_build(tmp_path, series, script)
     assert (states[0], states[2], states[3], states[4]) == ("good", "skipped", "good", "bad")
 
 
+@pytest.mark.smoke
+def test_the_check_of_a_new_series_has_to_get_to_the_crashed_function(tmp_path, series, script):
+    given = "--series", series, "--repeat", 1, "--new", (fix := tmp_path / "fix")
+    assert repro(tmp_path, script, *given)[0] == 0
+    assert "runs=4," in (fix / "test_bug.py").read_text()
+    buggy = base_file(SYSFS).replace(FSCAPS, OOPS + FSCAPS)
+    renamed = "static struct kobj_attribute fscaps_attr = __ATTR(caps, 0444, fscaps_show, NULL);"
+    change = make_diff(SYSFS, buggy, buggy.replace("KERNEL_ATTR_RO(fscaps);", renamed))
+    write_patch(fix / "0001-fix.patch", "fix", change)
+
+    status, result = run(tmp_path, fix)
+    assert (status, "does not get to fscaps_show()" in result["cause"]) == (3, True)
+
+
+def test_only_a_checks_own_runs_count_for_what_it_enters(tmp_path):
+    checks = f"""
+    @pytest.mark.enters("fscaps_show", "{SYSFS}")
+    @pytest.mark.parametrize("name", ["fscaps", "rcu_normal", "uevent_seqnum"])
+    def test_it(guest, name):
+        guest.run(f"cat /sys/kernel/{{name}}")
+    """
+    patch = series_of_edits(tmp_path, [(SYSFS, FSCAPS, "\tcond_resched();\n" + FSCAPS)])
+    status, result = run(tmp_path, patch, "--base", "6.12", checks=checks)
+
+    missed = [own["message"] for own in result["findings"] if "does not get to" in own["message"]]
+    assert (status, len(missed), any("[fscaps]" in said for said in missed)) == (3, 2, False)
+
+    status, result = run(tmp_path, patch, "--base", "6.12", "-k", "test_it[fscaps]", checks=checks)
+    assert status == 0
+
+
 def test_the_check_of_a_new_series_starts_each_run_afresh_and_notices_a_block(tmp_path, series):
     """Only the first run on a guest gets to the bug."""
     (script := tmp_path / "once").write_text("mkdir /once && cat /sys/kernel/fscaps\n")

@@ -64,8 +64,9 @@ def test_each_broken_file_is_named_with_its_fault():
         ("def check_x(guest): pass", "There is no check"),
         ("@pytest.mark.needs('kmv')\ndef test_x(): pass", "'kmv'.* is unknown"),
         ("@pytest.mark.arch('x86-64')\ndef test_x(): pass", "Did you mean x86_64"),
+        ("@pytest.mark.enters('vfs_read')\ndef test_x(): pass", "a function and its file"),
     ],
-    ids=["no-checks", "needs", "arch"],
+    ids=["no-checks", "needs", "arch", "enters"],
 )
 def test_refused(text, said):
     with pytest.raises(InputError, match=said):

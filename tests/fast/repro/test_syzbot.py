@@ -42,6 +42,7 @@ def mail(board, host=None):
     host = host or board.url
     return (
         "From: syzbot <syzbot@example.org>\nTo: list@example.org\nMessage-ID: <1@example.org>\n"
+        'CC: "Pond, The" <pond@example.org>,\n\tlist@example.org\n'
         f"Subject: [syzbot] a crash\n\nHEAD commit:    {OLDER[:12]} Merge\n"
         f"dashboard link: {board.link}\nkernel config:  {host}/text?tag=config&x=1\n"
         f"C reproducer:   {host}/text?tag=c&x=1\nkernel image: {host}/assets/image.xz\n"
@@ -100,6 +101,7 @@ def test_a_mail_means_its_own_crash(board, saved):
     draft = reply(ReproPlan(report=path), "x", "Linux", tally([Trial(titles=("x",))], "x"), tags)
     assert b"Subject: Re: [syzbot] a crash\n" in draft
     assert b"In-Reply-To: <1@example.org>\n" in draft
+    assert b"Cc: list@example.org, pond@example.org\n" in draft
     assert draft.decode().endswith(f'{board.link}\nFixes: aaaaaaaaaaaa ("pond: "x"")\n')
 
 
