@@ -11,7 +11,6 @@ from kpatch_lab.core.errors import LabError
 
 _PASSED_ON = ("CCACHE_", "DISTCC_")
 _CCACHE_SETTINGS = ("CCACHE_DIR", "CCACHE_DISABLE", "CCACHE_MAXSIZE", "CCACHE_TEMPDIR")
-_IMPORTED = "imported"  # a file in ccache's directory
 _REMOTE_SETTINGS = ("CCACHE_REMOTE_STORAGE", "DISTCC_HOSTS")
 # A kernel must follow from its key alone, so it may not record who built it or when.
 _REPRODUCIBLE = {
@@ -49,16 +48,6 @@ def shared_ccache(cache: Cache) -> Path:
     if "CCACHE_DISABLE" in os.environ:
         raise LabError("This needs ccache, which CCACHE_DISABLE turns off.")
     return Path(os.environ.get("CCACHE_DIR") or cache.use("ccache"))
-
-
-def mark_imported(ccache: Path) -> None:
-    write_atomically(ccache / _IMPORTED, "")
-
-
-def has_outside_objects(cache: Cache) -> bool:
-    """Whether ccache may hold what no build tree of this cache has compiled."""
-    is_the_users = "CCACHE_DIR" in os.environ or "CCACHE_REMOTE_STORAGE" in os.environ
-    return is_the_users or (cache.use("ccache") / _IMPORTED).exists()
 
 
 def needs_network(env: dict[str, str]) -> bool:

@@ -11,7 +11,6 @@ from contextlib import AbstractContextManager, nullcontext
 from elftools.elf.elffile import ELFFile
 
 from kpatch_lab.build.config.request import Config, format_options
-from kpatch_lab.build.environment import has_outside_objects
 from kpatch_lab.build.failure import BuildFailed
 from kpatch_lab.build.objects.spared import spare_objects
 from kpatch_lab.build.progress import Estimate, ObjectCounter
@@ -70,19 +69,12 @@ class Update:
         done, log = self._take_shortcut(targets)
         if not done:
             # Only the full make may blame an error on the tree.
-            with self._workspace.with_variables({"CCACHE_DEPEND": "1"} if self._is_cold() else {}):
-                result = self._workspace.make(*targets, on_line=self.counter.count)
+            result = self._workspace.make(*targets, on_line=self.counter.count)
             if result.returncode:
                 raise BuildFailed(result.log)
             log += result.log
         self._workspace.mark_built(self._source)
         return log
-
-    def _is_cold(self) -> bool:
-        """Then ccache would preprocess each file to look for an object that it cannot have."""
-        workspace = self._workspace
-        is_first = workspace.takes_shortcuts and not (workspace.objects / "vmlinux.a").exists()
-        return is_first and not has_outside_objects(workspace.store.cache)
 
     def _take_shortcut(self, targets: Sequence[str]) -> tuple[bool, str]:
         workspace, shortcut = self._workspace, self._shortcut

@@ -3,8 +3,8 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from re import fullmatch
 
@@ -52,7 +52,7 @@ class Workspace:
         self._synced = SyncStamp(root)
         self._stand_ins = root / "bin"
         self._tmp = root / "tmp"
-        self._variables: dict[str, str] = {}
+        self._narrowing: dict[str, str] = {}
         self.takes_shortcuts = True
 
     @classmethod
@@ -152,15 +152,7 @@ class Workspace:
             write_atomically(self.objects / ".config", text)
 
     @contextmanager
-    def with_variables(self, variables: Mapping[str, str]) -> Iterator[None]:
-        """Within the block, they are in the environment of each program."""
-        outer, self._variables = self._variables, {**self._variables, **variables}
-        try:
-            yield
-        finally:
-            self._variables = outer
-
-    def narrowed_to(self, directories: Collection[str], lean: str) -> AbstractContextManager[None]:
+    def narrowed_to(self, directories: Collection[str], lean: str) -> Iterator[None]:
         """Within the block, make takes all other directories and all generated files as current.
 
         What is linked by a Makefile whose suffix starts with `lean` gets no debug info. If that
@@ -168,7 +160,7 @@ class Workspace:
         """
         for program in ("make", "ccache", "link-once"):
             install_script(f"narrow-{program}.sh", self._stand_ins / program)
-        variables = {
+        self._narrowing = {
             "PATH": f"{self._stand_ins}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
             "KPATCH_LAB_MAKE": process.require("make", "make"),
             "KPATCH_LAB_DIRECTORIES": " ".join({".", *directories}),
@@ -178,7 +170,10 @@ class Workspace:
             # An edited file is seldom in ccache, and this spares a run of the preprocessor.
             "CCACHE_DEPEND": "1",
         }
-        return self.with_variables(variables)
+        try:
+            yield
+        finally:
+            self._narrowing = {}
 
     def make(self, *args: str, on_line: Callable[[str], None] = lambda _: None) -> Done:
         argv = self._make_command(["ccache"] if shutil.which("ccache") else [], args)
@@ -224,7 +219,7 @@ class Workspace:
                 done = supervise(
                     argv,
                     cwd=self._shared.path if in_objects else self.source,
-                    env=env | self._variables | {"TMPDIR": str(self._tmp)},
+                    env=env | self._narrowing | {"TMPDIR": str(self._tmp)},
                     sandbox=self._sandbox(env, writable, only_reads) if self._sandboxed else None,
                     limits=limits,
                     directories=[self._tmp, self.objects, *writable],

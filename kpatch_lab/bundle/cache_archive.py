@@ -17,7 +17,7 @@ from typing import Annotated, Literal
 from pydantic import Field, ValidationError
 
 from kpatch_lab.build.confinement import discard
-from kpatch_lab.build.environment import mark_imported, shared_ccache
+from kpatch_lab.build.environment import shared_ccache
 from kpatch_lab.build.toolchain import find_toolchain
 from kpatch_lab.core import capacity, events
 from kpatch_lab.core.arch import load_arch
@@ -83,9 +83,7 @@ def export_base(file: Path, plans: Sequence[Plan]) -> Moved:
         builder, config = kernels.builder, kernels.base_config
         with kernels.base_at_fault(), builder.workspace(trees.base) as workspace:
             workspace.forget_objects()
-            # What ccache has from a first build would be found only under the very same config.
-            with workspace.with_variables({"CCACHE_RECACHE": "1"}):
-                builder.compile(workspace, trees.base, config, kernels.title("base"))
+            builder.compile(workspace, trees.base, config, kernels.title("base"))
             workspace.forget_objects()
         own = builder.toolchain
         compilers.append(Compiler(arch=own.arch.name, llvm=own.llvm, description=own.description))
@@ -141,7 +139,6 @@ def import_base(file: Path) -> Moved:
                 target = ccache / name.removeprefix(f"{_OBJECTS}/")
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(scratch / name, target)
-            mark_imported(ccache)
     finally:
         discard(scratch)
     for theirs in index.compilers:

@@ -9,7 +9,6 @@ import pytest
 
 from kpatch_lab.build.checkout import COMPLETE
 from kpatch_lab.build.workspace import Workspace
-from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.errors import SeriesError
 from tests.support.toy_builds import compiled, kernels, says
 
@@ -166,15 +165,3 @@ def test_what_kconfig_notes_of_an_unused_rustc_is_no_other_config(repo, narrowed
         (workspace.objects / ".config").write_text(f"{workspace.read_config()}{line}\n")
 
     assert (says(both.patched), len(narrowed)) == ("42 steady", shortcuts)
-
-
-def test_only_a_first_build_skips_ccaches_preprocessing(repo):
-    def preprocessed():
-        argv = ["ccache", "--dir", Cache.open().root / "ccache", "--print-stats"]
-        rows = subprocess.check_output(argv, text=True).splitlines()
-        return int(dict(map(str.split, rows))["preprocessed_cache_miss"])
-
-    assert says(kernels(repo).base) == "42 slow"
-    assert preprocessed() == 0
-    assert says(kernels(repo, "CONFIG_FAST=y").base) == "42 fast"
-    assert preprocessed() == 1
