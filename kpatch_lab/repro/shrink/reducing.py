@@ -8,6 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from kpatch_lab.core import events
 from kpatch_lab.core.cache import Cache, write_atomically
+from kpatch_lab.core.text import counted
 
 T = TypeVar("T")
 _ANSWERS = TypeAdapter(dict[str, bool])
@@ -42,9 +43,8 @@ class Answers:
         self.known: dict[str, bool] = {}
         with suppress(OSError, ValidationError):
             self.known = _ANSWERS.validate_json(self._file.read_bytes())
-            events.note(
-                f"Going on with the search that was interrupted after {len(self.known)} tries."
-            )
+            tries = counted(len(self.known), "try", "tries")
+            events.note(f"Going on with the search that was interrupted after {tries}.")
 
     def add(self, answers: dict[str, bool]) -> None:
         self.known |= answers
