@@ -13,7 +13,7 @@ from qemu.qmp import QMPClient, QMPError
 
 from kpatch_lab.core.errors import LabError
 
-_TIMEOUT = 60
+_TIMEOUT, _TIME_TO_CANCEL = 60, 30
 
 # Its errors reach us as exceptions; without a handler they would be printed as well.
 logging.getLogger("qemu.qmp").addHandler(logging.NullHandler())
@@ -58,7 +58,9 @@ class Qmp:
         self._loop.close()
 
     def _call(self, what: str, work: Coroutine[Any, Any, Any]) -> Any:
+        # Work that went on after its timeout would race with close().
+        limited = asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, _TIMEOUT), self._loop)
         try:
-            return asyncio.run_coroutine_threadsafe(work, self._loop).result(_TIMEOUT)
+            return limited.result(_TIMEOUT + _TIME_TO_CANCEL)
         except (QMPError, OSError, EOFError) as error:  # a timeout is an OSError too
             raise LabError(f"QMP {what} failed: {str(error) or type(error).__name__}") from error

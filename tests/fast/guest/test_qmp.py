@@ -15,3 +15,4 @@ def test_one_that_stays_silent_has_timed_out(monkeypatch):
         patches.setattr(qmp, "_TIMEOUT", 0.05)
         with pytest.raises(LabError, match="QMP connect failed: TimeoutError"):
             client.connect(ours, print)
+        assert silent.recv(1, socket.MSG_DONTWAIT) == b""  # the attempt has ended
