@@ -70,23 +70,23 @@ def read_source_lines(path: Path) -> dict[str, list[int]]:
 
 def headers_of_report(path: Path) -> Mapping[str, str]:
     """Of its first mail, by their names in lower case. A pasted trace has none."""
-    headers = headers_of(_first_mail(path))
+    headers = headers_of(next(_mails(path), b""))
     return headers if "from" in headers else {}
 
 
 def recipients_of_report(path: Path) -> list[str]:
-    message = email.message_from_bytes(_first_mail(path))
+    message = email.message_from_bytes(next(_mails(path), b""))
     fields = [str(field) for name in ("to", "cc") for field in message.get_all(name, [])]
     addresses = (address for field in fields for _, address in getaddresses([field]))
     return list(dict.fromkeys(filter(_ADDRESS.fullmatch, addresses)))
 
 
-def _first_mail(path: Path) -> bytes:
-    return next(split_mbox(read_bytes(path).removeprefix(codecs.BOM_UTF8)), b"")
+def _mails(path: Path) -> Iterator[bytes]:
+    return split_mbox(read_bytes(path).removeprefix(codecs.BOM_UTF8))
 
 
 def _texts(path: Path) -> Iterator[str]:
-    for mail in split_mbox(read_bytes(path).removeprefix(codecs.BOM_UTF8)):
+    for mail in _mails(path):
         try:
             text = "\n".join(_parts(mail))
         except (LookupError, ValueError, RecursionError) as error:

@@ -70,9 +70,8 @@ class RequiredEntries:
         if units:
             return any(map(coverage.has_entered, units))
         # The series removes it, and any changed function may have taken its place.
-        changed = self._job.trees.changed_code
-        compiled = [own for own in changed if own.lines.start in coverage.entered.get(own.path, {})]
-        return bool(compiled) and all(map(coverage.has_entered, compiled))
+        marks = set(map(coverage.has_entered, self._job.trees.changed_code))
+        return True in marks and False not in marks
 
 
 def _in_the_patched_tree(trees: Trees, check: Check, name: str, path: str) -> list[ChangedCode]:

@@ -128,11 +128,7 @@ class Exerciser:
             self._pass_over(exercise, trial.seen.message)
             return None
         own = self._tracer.coverage(boots=False, without=earlier)
-        entered = tuple(
-            unit
-            for unit in self._job.trees.changed_code
-            if own.entered.get(unit.path, {}).get(unit.lines.start)
-        )
+        entered = tuple(unit for unit in self._job.trees.changed_code if own.has_entered(unit))
         if not (entered or self._is_asked or trial.seen.status is Status.FAILED):
             return None
 

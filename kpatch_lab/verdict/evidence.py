@@ -118,7 +118,7 @@ def _gaps(
             yield from (_Gap(kind, patch, line.unit.path, line.unit) for line in compiled or own)
 
     if not scope.has_fixed_check:
-        entered = {unit: coverage.entered.get(unit.path, {}).get(unit.lines.start) for unit in code}
+        entered = {unit: coverage.has_entered(unit) for unit in code}
         in_kernel = defaultdict(list)
         for unit in code:
             if entered[unit] is not None:

@@ -38,8 +38,9 @@ class Coverage:
             inert=self.inert | other.inert,
         )
 
-    def has_entered(self, unit: ChangedCode) -> bool:
-        return self.entered.get(unit.path, {}).get(unit.lines.start, False)
+    def has_entered(self, unit: ChangedCode) -> bool | None:
+        """None if the kernel has no code of it."""
+        return self.entered.get(unit.path, {}).get(unit.lines.start)
 
     def leaves_part_of(self, unit: ChangedCode) -> bool:
         """Whether any of its compiled changes has not run."""
@@ -48,7 +49,7 @@ class Coverage:
             self.passed.get(unit.old_path or "", {}),
         )
         marks = [*map(executed.get, unit.added), *(passed.get(cut.old) for cut in unit.cuts)]
-        return False in (*marks, self.entered.get(unit.path, {}).get(unit.lines.start))
+        return False in (*marks, self.has_entered(unit))
 
     def narrowed_by(self, traced: "Coverage") -> "Coverage":
         """What the preprocessor let through, with what the same kernel's code and trace show.
