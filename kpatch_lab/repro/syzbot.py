@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from kpatch_lab.build.config.base import architectures_of_config, read_config
+from kpatch_lab.core import events
 from kpatch_lab.core.arch import arch_names
 from kpatch_lab.core.cache import Cache
 from kpatch_lab.core.data import read_bytes
@@ -86,8 +87,10 @@ def with_its_machine(plan: P) -> P:
     """With the architecture and the memory of the bug, unless the user names others."""
     if not plan.syzbot or plan.kernel:
         return plan
-    arches = plan.arch or tuple(architectures_of_config(read_config(plan.syzbot.config))[:1])
-    if not arches:
+    theirs = tuple(architectures_of_config(read_config(plan.syzbot.config))[:1])
+    if theirs and plan.arch and theirs != plan.arch:
+        events.note(f"syzbot saw this on {theirs[0]}, so it may not show on {plan.arch[0]}.")
+    if not (arches := plan.arch or theirs):
         raise InputError(
             f"The config of {plan.syzbot.link} is for no architecture of the lab's: "
             f"{', '.join(arch_names())}. Only s390x is big-endian."

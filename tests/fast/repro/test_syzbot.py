@@ -20,6 +20,7 @@ from kpatch_lab.series.userrepo import UserRepository
 from kpatch_lab.verdict.trials import Trial, tally
 from tests.support.command import lab
 from tests.support.inputs import write
+from tests.support.loopback import noting
 from tests.support.syzbot import CREDIT, EXTID, REPORT, dashboard
 
 COMMIT, OLDER = "a" * 40, "b" * 40
@@ -139,8 +140,13 @@ def test_a_wrong_name_is_refused(board):
 
 def test_the_config_says_which_guest_it_is(board):
     board.add_crash(COMMIT, c=C, config="CONFIG_ARM64=y\n")
+    plan = ReproPlan(syzbot=fetched(EXTID))
 
-    assert with_its_machine(ReproPlan(syzbot=fetched(EXTID))).arch == ("arm64",)
+    with noting() as said:
+        assert with_its_machine(plan).arch == ("arm64",)
+        assert with_its_machine(replace(plan, arch=("arm64",))).arch == ("arm64",)
+        assert with_its_machine(replace(plan, arch=("s390x",))).arch == ("s390x",)
+    assert said == ["syzbot saw this on arm64, so it may not show on s390x."]
 
 
 @pytest.mark.parametrize(
