@@ -53,8 +53,9 @@ class BuiltKernel:
 class Kernels:
     """Each kernel is built when it is first asked for."""
 
-    def __init__(self, host: HostSetup, trees: Trees) -> None:
-        self.arch = host.arch.name
+    def __init__(self, host: HostSetup, trees: Trees, name: str = "") -> None:
+        """`name` is for a tree that is neither side of a series."""
+        self.arch, self._name = host.arch.name, name
         launcher = replace(host.launcher, base_kernel=lambda: self.base)
         self.host, self.trees = replace(host, launcher=launcher), trees
         confinement = confinement_of(trees) if host.sandboxed else None
@@ -87,7 +88,7 @@ class Kernels:
         return BuiltKernel(self.host, side, self.patched, self.trees, self.trees.patched)
 
     def title(self, side: str) -> str:
-        return f"the {side} kernel ({self.arch})"
+        return self._name or f"the {side} kernel ({self.arch})"
 
     @cached_property
     def base(self) -> Kernel:

@@ -126,13 +126,14 @@ class HistorySteps:
             source = found.source
             # They share the base's build directory, whichever release their Makefiles name.
             found = replace(found, version=trees.found.version)
-            kernels = Kernels(host, replace(trees, found=found, parent=source, base=source))
+            trees = replace(trees, found=found, parent=source, base=source)
+            kernels = Kernels(host, trees, f"commit {commit[:12]}")
             return KernelRecipe(kernels, source, kernels.base_config)
 
     def _build(self, commit: str, side: str) -> BuiltKernel:
         own = self._recipe(commit)
         with _building():
-            kernel = own.kernels.builder.build(own.source, own.config, f"commit {commit[:12]}")
+            kernel = own.kernels.builder.build(own.source, own.config, own.kernels.title(side))
         return BuiltKernel(self._kernels.host, side, kernel, source=own.source)
 
 
