@@ -225,6 +225,44 @@ def test_only_a_checks_own_runs_count_for_what_it_enters(tmp_path):
     assert status == 0
 
 
+def test_a_check_need_not_enter_a_function_that_is_accepted(tmp_path):
+    checks = f"""
+    @pytest.mark.enters("uevent_seqnum_show", "{SYSFS}")
+    def test_it(guest):
+        guest.run("cat /sys/kernel/fscaps", check=True)
+    """
+    patch = series_of_edits(tmp_path, [(SYSFS, FSCAPS, "\tcond_resched();\n" + FSCAPS)])
+    (policy := tmp_path / "policy.toml").write_text(
+        '[policy.accept]\nuevent_seqnum_show = "closed"\n'
+    )
+
+    assert run(tmp_path, patch, "--base", "6.12", checks=checks)[0] == 3
+    status, result = run(tmp_path, patch, "--base", "6.12", "--policy", policy, checks=checks)
+    assert (status, any("as accepted: closed" in note for note in result["notes"])) == (0, True)
+
+
+def test_a_check_enters_what_takes_a_removed_functions_place(tmp_path):
+    checks = f"""
+    @pytest.mark.enters("fscaps_show", "{SYSFS}")
+    @pytest.mark.parametrize("name", ["fscaps", "rcu_normal"])
+    def test_it(guest, name):
+        guest.run(f"cat /sys/kernel/{{name}}", check=True)
+    """
+    attribute = "static struct kobj_attribute fscaps_attr = __ATTR(fscaps, 0444, caps_show, NULL);"
+    edits = [
+        (SYSFS, "fscaps_show(", "caps_show("),
+        (SYSFS, "KERNEL_ATTR_RO(fscaps);", attribute),
+        # A new name alone does not make it a changed function.
+        (SYSFS, FSCAPS, "\tcond_resched();\n" + FSCAPS),
+    ]
+    status, result = run(
+        tmp_path, series_of_edits(tmp_path, edits), "--base", "6.12", checks=checks
+    )
+
+    (missed,) = (own["message"] for own in result["findings"] if "not get to" in own["message"])
+    assert (status, "[rcu_normal]" in missed) == (3, True)
+
+
 def test_the_check_of_a_new_series_starts_each_run_afresh_and_notices_a_block(tmp_path, series):
     """Only the first run on a guest gets to the bug."""
     (script := tmp_path / "once").write_text("mkdir /once && cat /sys/kernel/fscaps\n")
