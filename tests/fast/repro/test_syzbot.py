@@ -184,7 +184,8 @@ def test_the_guilty_commit_must_lead_to_the_base(repo):
 
 
 @pytest.mark.parametrize(
-    ("saved", "cause"), [(gzip.compress(b"From x"), "gunzip"), ("From x".encode("utf-16"), "UTF-8")]
+    ("saved", "cause"),
+    [(gzip.compress(b"From x", mtime=0), "gunzip"), ("From x".encode("utf-16"), "UTF-8")],
 )
 def test_a_mail_that_is_no_text_is_refused_at_once(tmp_path, saved, cause):
     (tmp_path / "mail").write_bytes(saved)
